@@ -1,0 +1,62 @@
+/* Reopens descriptors, and reads and writes whole ranges. */
+#include "engine/base/fd.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+struct fd_path fd_path(int fd)
+{
+	struct fd_path path;
+
+	snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
+	return path;
+}
+
+int fd_reopen(int fd, int flags)
+{
+	int opened = (int)TEMP_FAILURE_RETRY(open(fd_path(fd).text, flags | O_CLOEXEC));
+
+	return opened < 0 ? -errno : opened;
+}
+
+int read_text(const char *path, char *text, size_t size)
+{
+	uint64_t length;
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	int error;
+
+	if (fd < 0)
+		return -errno;
+	error = pread_all(fd, text, size - 1, 0, &length);
+	close(fd);
+	text[length] = '\0';
+	return error ? error : (int)length;
+}
+
+int pread_all(int fd, void *buffer, uint64_t length, uint64_t offset, uint64_t *done)
+{
+	for (*done = 0; *done < length;) {
+		ssize_t count = TEMP_FAILURE_RETRY(
+			pread(fd, (char *)buffer + *done, length - *done, (off_t)(offset + *done)));
+
+		if (count <= 0)
+			return count < 0 ? -errno : 0;
+		*done += (uint64_t)count;
+	}
+	return 0;
+}
+
+int pwrite_all(int fd, const void *buffer, uint64_t length, uint64_t offset, uint64_t *done)
+{
+	for (*done = 0; *done < length;) {
+		ssize_t count = TEMP_FAILURE_RETRY(pwrite(fd, (const char *)buffer + *done,
+							  length - *done, (off_t)(offset + *done)));
+
+		if (count <= 0)
+			return count < 0 ? -errno : -EIO;
+		*done += (uint64_t)count;
+	}
+	return 0;
+}

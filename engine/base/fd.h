@@ -1,0 +1,23 @@
+/* Descriptors by their /proc path, and whole reads and writes. */
+#ifndef GDSFS_BASE_FD_H
+#define GDSFS_BASE_FD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct fd_path {
+	char text[sizeof("/proc/self/fd/-2147483648")];
+};
+
+struct fd_path fd_path(int fd);
+/* Opens the same file anew, close-on-exec. Returns the descriptor or -errno. */
+int fd_reopen(int fd, int flags);
+
+/* Reads the start of a small text file, NUL-terminated. Returns its length or -errno. */
+int read_text(const char *path, char *text, size_t size);
+
+/* Resume after short counts and signals. Set *done even on failure; a read stops at the end. */
+int pread_all(int fd, void *buffer, uint64_t length, uint64_t offset, uint64_t *done);
+int pwrite_all(int fd, const void *buffer, uint64_t length, uint64_t offset, uint64_t *done);
+
+#endif

@@ -1,0 +1,19 @@
+/* The words for routes and reasons, as users see them. */
+#ifndef GDSFS_BASE_NAMES_H
+#define GDSFS_BASE_NAMES_H
+
+#include <gdsfs/ioctl.h>
+
+#define ROUTE_COUNT (GDSFS_ROUTE_DIRECT + 1U)
+#define REASON_COUNT (GDSFS_REASON_DRIVER_ERROR + 1U)
+#define ROUTES_TEXT_SIZE sizeof("dma+pinned+staged+direct")
+
+/* NULL for a value that this version does not know. */
+const char *route_name(uint32_t route);
+const char *reason_name(uint32_t reason);
+/* The cause and its remedy; never NULL. */
+const char *reason_text(uint32_t reason);
+/* Writes a mask of routes as "pinned+staged" or "none", and returns `text`. */
+const char *format_routes(uint32_t routes, char text[ROUTES_TEXT_SIZE]);
+
+#endif

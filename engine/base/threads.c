@@ -1,0 +1,117 @@
+/* Starts threads, and pools them. */
+#include "engine/base/threads.h"
+
+#include "engine/base/util.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+
+struct thread_pool {
+	const char *name;
+	unsigned int max_threads;
+	pthread_mutex_t lock; /* guards all that follows */
+	pthread_cond_t wake;
+	TAILQ_HEAD(, task) tasks;
+	unsigned int queued;
+	unsigned int idle;
+	unsigned int started;
+	bool stopping;
+	pthread_t threads[];
+};
+
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+{
+	static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS};
+	sigset_t blocked, before;
+	int error;
+
+	sigfillset(&blocked);
+	for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
+		sigdelset(&blocked, faults[i]);
+	pthread_sigmask(SIG_SETMASK, &blocked, &before);
+	error = pthread_create(thread, NULL, run, argument);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (!error)
+		pthread_setname_np(*thread, name);
+	return -error;
+}
+
+bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t deadline_ns)
+{
+	struct timespec deadline = timespec_of_ns(deadline_ns);
+
+	return pthread_cond_clockwait(cond, lock, CLOCK_MONOTONIC, &deadline) != ETIMEDOUT;
+}
+
+static void *serve(void *argument)
+{
+	struct thread_pool *pool = argument;
+
+	pthread_mutex_lock(&pool->lock);
+	while (pool->queued || !pool->stopping) {
+		struct task *task = TAILQ_FIRST(&pool->tasks);
+
+		if (!task) {
+			pool->idle++;
+			pthread_cond_wait(&pool->wake, &pool->lock);
+			pool->idle--;
+			continue;
+		}
+		TAILQ_REMOVE(&pool->tasks, task, link);
+		pool->queued--;
+		pthread_mutex_unlock(&pool->lock);
+		task->run(task);
+		pthread_mutex_lock(&pool->lock);
+	}
+	pthread_mutex_unlock(&pool->lock);
+	return NULL;
+}
+
+struct thread_pool *thread_pool_create(const char *name, unsigned int max_threads)
+{
+	struct thread_pool *pool = calloc(1, sizeof(*pool) + max_threads * sizeof(pthread_t));
+
+	if (!pool)
+		return NULL;
+	pool->name = name;
+	pool->max_threads = max_threads;
+	pthread_mutex_init(&pool->lock, NULL);
+	pthread_cond_init(&pool->wake, NULL);
+	TAILQ_INIT(&pool->tasks);
+	return pool;
+}
+
+int thread_pool_submit(struct thread_pool *pool, struct task *task)
+{
+	int error = 0;
+
+	pthread_mutex_lock(&pool->lock);
+	if (pool->queued >= pool->idle && pool->started < pool->max_threads && !pool->stopping) {
+		error = thread_start(&pool->threads[pool->started], pool->name, serve, pool);
+		pool->started += !error;
+	}
+	if (pool->started) {
+		error = 0;
+		TAILQ_INSERT_TAIL(&pool->tasks, task, link);
+		pool->queued++;
+		pthread_cond_signal(&pool->wake);
+	}
+	pthread_mutex_unlock(&pool->lock);
+	return error;
+}
+
+void thread_pool_destroy(struct thread_pool *pool)
+{
+	if (!pool)
+		return;
+	pthread_mutex_lock(&pool->lock);
+	pool->stopping = true;
+	pthread_cond_broadcast(&pool->wake);
+	pthread_mutex_unlock(&pool->lock);
+	for (unsigned int i = 0; i < pool->started; i++)
+		pthread_join(pool->threads[i], NULL);
+	pthread_cond_destroy(&pool->wake);
+	pthread_mutex_destroy(&pool->lock);
+	free(pool);
+}

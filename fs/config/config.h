@@ -1,0 +1,47 @@
+/* The settings of a mount, and their reloading. */
+#ifndef GDSFS_CONFIG_CONFIG_H
+#define GDSFS_CONFIG_CONFIG_H
+
+#include "engine/base/tuning.h"
+
+#include <stdio.h>
+
+/* Each field is the option of the same name. */
+struct config {
+	/* The filesystem. A reload leaves these as they were. */
+	bool read_only; /* "ro" */
+	bool immutable;
+	bool allow_other;
+	bool passthrough;
+	bool suid, dev, exec; /* off, off and on unless asked */
+
+	/* Transfers. A running worker keeps the tuning and libraries that it started with. */
+	uint32_t engine; /* a GDSFS_ENGINE_ flag */
+	struct tuning tuning;
+	const char *cuda_library;   /* empty: by the usual names */
+	const char *cufile_library; /* likewise */
+	bool worker_per_cgroup;
+	uint64_t idle_timeout_ms;   /* 30 s */
+	uint64_t driver_timeout_ms; /* 30 s: a worker that long in one driver call is killed */
+
+	/* Limits. All but max_workers are for each user. */
+	uint64_t max_workers;	   /* 64 */
+	uint64_t max_user_workers; /* 16 */
+	uint64_t max_requests;	   /* 1,024 in flight */
+	uint64_t max_buffers;	   /* 4,096 registered */
+
+	/* The pinned route. */
+	bool auto_pin;
+	uint64_t pin_budget;	 /* bytes for the whole mount; 0 takes half of the memory */
+	uint64_t pin_user_share; /* 50: percent of it that a user other than the owner may hold */
+	uint64_t pin_expiry_ms;	 /* 600 s */
+
+	uint64_t stats_level; /* 0 to 3 */
+};
+
+struct settings;
+
+/* The settings in force. A reload makes a new snapshot, and the old ones stay valid. */
+const struct config *settings_current(struct settings *settings);
+
+#endif
