@@ -5,6 +5,11 @@
 #include "engine/base/counts.h"
 #include "fs/mount.h"
 
+/* Returns NULL without memory. */
+struct stats *stats_create(void);
+/* Takes NULL. */
+void stats_destroy(struct stats *stats);
+
 /* Who made a transfer, and on what. */
 struct stats_source {
 	uid_t uid;
