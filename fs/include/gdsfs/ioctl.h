@@ -96,6 +96,14 @@ enum gdsfs_reason {
 #define GDSFS_FEATURE_REPORT 0x40U
 #define GDSFS_FEATURE_CANCEL 0x80U
 #define GDSFS_FEATURE_PASSTHROUGH 0x100U /* plain I/O on this descriptor bypasses the daemon */
+#define GDSFS_FEATURE_IMMUTABLE 0x200U	 /* the mount takes it that its files never change */
+
+/*
+ * Flags for open(2), from <fcntl.h>. Plain reads of such a descriptor skip the mount's own page
+ * cache but not the backing file's, so they see every change made behind the mount at once, and
+ * need no alignment. Of use only without GDSFS_FEATURE_PASSTHROUGH.
+ */
+#define GDSFS_OPEN_FRESH (O_DIRECT | O_ASYNC)
 
 /* Flags asked of a transfer. With neither engine flag, the mount's setting holds. */
 #define GDSFS_ENGINE_DMA 0x01U	  /* fail with the reason unless GPUDirect Storage does it */
@@ -225,7 +233,9 @@ struct gdsfs_advise {
 	uint64_t length; /* 0 means to the end of the file */
 	uint8_t gpu_uuid[16];
 	uint64_t bytes; /* out: that the advice covered, or that are cached */
-	uint64_t reserved[6];
+	uint32_t route; /* out, for GDSFS_ADVISE_CACHED: the one that most of a read would take */
+	uint32_t reserved0;
+	uint64_t reserved[5];
 };
 
 /* Every field is out, but for the reserved ones. */

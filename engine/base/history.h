@@ -1,0 +1,24 @@
+/*
+ * Remembers what was read past the page cache. O_DIRECT leaves nothing behind, so without this,
+ * data that is read again and again would come from storage every time.
+ */
+#ifndef GDSFS_BASE_HISTORY_H
+#define GDSFS_BASE_HISTORY_H
+
+#include "engine/base/util.h"
+
+#include <sys/stat.h>
+
+struct history;
+
+struct history *history_create(void);
+void history_destroy(struct history *history);
+
+/*
+ * Notes an uncached read. Returns true if most of it was read before, and all that has been read
+ * since fits in `budget` bytes with it: then it is worth keeping in the page cache. Thread-safe.
+ */
+bool history_is_repeat(struct history *history, const struct stat *file, uint64_t offset,
+		       uint64_t length, uint64_t budget);
+
+#endif

@@ -1,0 +1,28 @@
+/* What this machine offers to this process, found without loading any driver. */
+#ifndef GDSFS_BASE_MACHINE_H
+#define GDSFS_BASE_MACHINE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The CPUs that affinity and the cgroup's quota allow; at least 1. */
+unsigned int cpu_allowance(void);
+/* Bytes of RAM, or the cgroup's limit if that is lower. */
+uint64_t memory_limit(void);
+/* Whether the machine or the cgroup has little memory left that could be reclaimed. */
+bool memory_is_short(void);
+
+/* Returns 0, or the -errno with which io_uring is refused. */
+int io_uring_refusal(void);
+/* Whether the kernel has nvidia-fs or P2PDMA, without which libcufile only pretends. */
+bool gpudirect_is_present(void);
+
+enum storage_kind {
+	STORAGE_LOCAL,
+	STORAGE_MEMORY, /* tmpfs: its page cache is all there is */
+	STORAGE_REMOTE, /* network and FUSE filesystems */
+};
+
+enum storage_kind storage_kind_of(int fd);
+
+#endif

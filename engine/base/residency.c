@@ -1,0 +1,159 @@
+/* Samples the page cache by cachestat, mincore or a read that may not wait: whichever works. */
+#include "engine/base/residency.h"
+
+#include "engine/base/machine.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+
+#ifndef SYS_cachestat
+#define SYS_cachestat 451 /* Linux 6.5; the same on every architecture with a GPU */
+#endif
+
+/* Counting every page of 4 GiB would take milliseconds; 256 such samples take 0.2 ms. */
+#define SAMPLE_SIZE (64 * KIB)
+#define SMALLEST_PAGE (4 * KIB)
+/* Past the end of any real file, and yet within the limits of mmap. */
+#define FAR_OFFSET (UINT64_C(1) << 50)
+
+enum verdict {
+	ABSENT,
+	CACHED,
+	UNKNOWN
+};
+
+static uint64_t cell_size(const struct residency *residency)
+{
+	return max_u64(SMALL_REQUEST, residency->total / RESIDENCY_CELLS + 1);
+}
+
+static uint64_t cell_length(const struct residency *residency, uint64_t cell)
+{
+	return min_u64(cell_size(residency), residency->total - cell * cell_size(residency));
+}
+
+static uint64_t page_size(void)
+{
+	return (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+static enum verdict by_cachestat(int fd, uint64_t offset, uint64_t length)
+{
+	const uint64_t range[] = {offset, length};
+	uint64_t pages[5]; /* struct cachestat, whose first field counts the cached pages */
+
+	if (syscall(SYS_cachestat, fd, range, pages, 0) < 0)
+		return UNKNOWN;
+	/* None may only mean that the pages belong to a file underneath, as on overlayfs. */
+	if (!pages[0])
+		return UNKNOWN;
+	return 2 * pages[0] * page_size() >= length ? CACHED : ABSENT;
+}
+
+static enum verdict mincore_says(int fd, uint64_t offset, uint64_t length)
+{
+	unsigned char resident[SAMPLE_SIZE / SMALLEST_PAGE + 1];
+	uint64_t start = align_down(offset, page_size()), span = offset + length - start;
+	uint64_t pages = align_up(span, page_size()) / page_size(), cached = 0;
+	void *mapping = mmap(NULL, span, PROT_NONE, MAP_SHARED, fd, (off_t)start);
+	int result;
+
+	if (mapping == MAP_FAILED)
+		return UNKNOWN;
+	result = mincore(mapping, span, resident);
+	munmap(mapping, span);
+	if (result < 0)
+		return UNKNOWN;
+	for (uint64_t page = 0; page < pages; page++)
+		cached += resident[page] & 1;
+	return 2 * cached >= pages ? CACHED : ABSENT;
+}
+
+static enum verdict by_mincore(int fd, uint64_t offset, uint64_t length)
+{
+	enum verdict verdict = mincore_says(fd, offset, length);
+
+	/* Of another user's file it says that every page is cached, even one past the end. */
+	if (verdict == CACHED && mincore_says(fd, FAR_OFFSET, 1) != ABSENT)
+		return UNKNOWN;
+	return verdict;
+}
+
+/* A miss loads the page, so each probe picks another: or the next one would find it cached. */
+static enum verdict by_reading(int fd, uint64_t offset, uint64_t length)
+{
+	char byte;
+	struct iovec vector = {&byte, 1};
+	uint64_t scattered = now_ns() * UINT64_C(0x9E3779B97F4A7C15) >> 16;
+
+	if (preadv2(fd, &vector, 1, (off_t)(offset + scattered % length), RWF_NOWAIT) >= 0)
+		return CACHED;
+	return errno == EAGAIN ? ABSENT : UNKNOWN;
+}
+
+static void judge_cells(struct residency *residency, uint64_t position, int fd, uint64_t offset,
+			uint64_t length)
+{
+	uint64_t size = cell_size(residency), end = min_u64(position + length, residency->total);
+
+	for (uint64_t cell = position / size; cell * size < end; cell++) {
+		uint64_t middle = cell * size + cell_length(residency, cell) / 2;
+		uint64_t at = offset + (middle - position), rest = end - middle;
+		enum verdict verdict = ABSENT;
+
+		if (middle < position || middle >= end)
+			continue;
+		if (fd >= 0)
+			verdict = by_cachestat(fd, at, min_u64(rest, SAMPLE_SIZE));
+		if (verdict == UNKNOWN)
+			verdict = by_mincore(fd, at, min_u64(rest, SAMPLE_SIZE));
+		if (verdict == UNKNOWN)
+			verdict = by_reading(fd, at, min_u64(rest, size / 2));
+		if (verdict == ABSENT)
+			residency->absent[cell / 8] |= (uint8_t)(1U << cell % 8);
+	}
+}
+
+void residency_probe(struct residency *residency, uint64_t position, int fd, uint64_t offset,
+		     uint64_t length)
+{
+	if (fd >= 0)
+		judge_cells(residency, position, fd, offset, length);
+}
+
+void residency_mark_absent(struct residency *residency, uint64_t position, uint64_t length)
+{
+	judge_cells(residency, position, -1, 0, length);
+}
+
+bool residency_is_cached(const struct residency *residency, uint64_t position)
+{
+	uint64_t cell = position / cell_size(residency);
+
+	return cell >= RESIDENCY_CELLS || !(residency->absent[cell / 8] & (1U << cell % 8));
+}
+
+uint64_t residency_cached_bytes(const struct residency *residency)
+{
+	uint64_t size = cell_size(residency), bytes = 0;
+
+	for (uint64_t cell = 0; cell * size < residency->total; cell++)
+		if (residency_is_cached(residency, cell * size))
+			bytes += cell_length(residency, cell);
+	return bytes;
+}
+
+bool prefers_direct_reads(int fd, uint64_t file_size)
+{
+	switch (storage_kind_of(fd)) {
+	case STORAGE_MEMORY:
+		return false;
+	case STORAGE_REMOTE:
+		/* What fits is kept, so that the node's other ranks and restarts fetch it once. */
+		return file_size > memory_limit() / 2;
+	default:
+		return true;
+	}
+}
