@@ -15,19 +15,32 @@ ALL_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -I. -Ifs/include -Iclient/li
 ALL_CFLAGS = -std=gnu17 -pthread -fPIC $(WARNINGS) $(SANITIZERS) $(CFLAGS)
 LINK = $(CC) $(ALL_CFLAGS) $(LDFLAGS) -o $@ $(filter %.o %.a,$^)
 
+FUSE_CFLAGS := $(shell $(PKG_CONFIG) --cflags fuse3 2>/dev/null)
+FUSE_LIBS := $(shell $(PKG_CONFIG) --libs fuse3 2>/dev/null)
+
 # $(call objects,PATTERNS): the objects of the sources that match.
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(sort $(wildcard $(1))))
 
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
-.PHONY: all clean
+.SECONDEXPANSION:
+$(V).SILENT:
+.PHONY: all clean FORCE
 
 include engine/module.mk
--include $(wildcard fs/module.mk client/*/module.mk mount-helpers/module.mk tests/module.mk)
+-include $(wildcard fs/module.mk client/lib/module.mk)
+-include $(filter-out client/lib/%,$(wildcard client/*/module.mk))
+-include $(wildcard mount-helpers/module.mk tests/module.mk)
 
-$(BUILD)/obj/%.o: %.c
+# An object remembers how it was made, and is made again when that changes.
+settings = $(strip $(CC) $(LDFLAGS) -- $(ALL_CPPFLAGS) $(ALL_CFLAGS))
+differ = $(subst $(1),,$(2))$(subst $(2),,$(1))
+
+$(BUILD)/obj/%.o: %.c $$(if $$(call differ,$$(settings),$$(strip $$(file <$$@.settings))),FORCE)
 	@mkdir -p $(@D)
+	@$(if $(V),,echo 'CC $<')
 	$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
+	@printf '%s\n' '$(subst ','\'',$(settings))' >$@.settings
 
 $(BUILD)/obj/%.a:
 	rm -f $@

@@ -1,0 +1,111 @@
+/* The table of subcommands, which drives both dispatch and help. */
+#include "client/cli/cli.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+struct command {
+	const char *name;
+	int (*run)(int argc, char **argv);
+	const char *summary;
+	const char *arguments;
+	const char *options; /* whole lines, or NULL */
+};
+
+static int command_help(int argc, char **argv);
+
+static const struct command commands[] = {
+	{"mount", command_mount, "Mount a directory",
+	 "BACKING MOUNTPOINT [-o OPTION,...] [--config FILE] [--foreground]",
+	 "  -o OPTION,...  settings, which override those of the configuration files\n"
+	 "  --config FILE  read FILE after /etc/gdsfs.conf and the user's gdsfs.conf\n"
+	 "  --foreground   stay attached, and log to stderr\n"},
+	{"umount", command_umount, "Unmount, also when the daemon has died", "MOUNTPOINT [--lazy]",
+	 "  -l, --lazy  detach now; the daemon serves its open files until they are closed\n"},
+	{"help", command_help, "Explain a command", "[COMMAND]", NULL},
+};
+
+static const struct command *find_command(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		if (strcmp(commands[i].name, name) == 0)
+			return &commands[i];
+	return NULL;
+}
+
+static void print_overview(FILE *out)
+{
+	fputs("Usage: gdsfs COMMAND [ARGUMENT...]\n"
+	      "       gdsfs --version\n\n"
+	      "A filesystem that moves bytes between files and GPU memory.\n\n",
+	      out);
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
+}
+
+static int print_help(const struct command *command)
+{
+	printf("Usage: gdsfs %s %s\n\n%s.\n", command->name, command->arguments, command->summary);
+	if (command->options)
+		printf("\n%s", command->options);
+	return 0;
+}
+
+static int command_help(int argc, char **argv)
+{
+	const struct command *command;
+
+	if (argc < 2) {
+		print_overview(stdout);
+		return 0;
+	}
+	command = find_command(argv[1]);
+	return command ? print_help(command) : usage_error("", "unknown command '%s'", argv[1]);
+}
+
+static bool is_help(const char *argument)
+{
+	return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
+}
+
+/* The arguments of `run` belong to its program from the first one that is no option. */
+static bool asks_for_help(int argc, char **argv)
+{
+	for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++) {
+		if (is_help(argv[i]))
+			return true;
+		if (argv[i][0] != '-' && strcmp(argv[0], "run") == 0)
+			break;
+	}
+	return false;
+}
+
+static int dispatch(int argc, char **argv)
+{
+	const struct command *command = find_command(argv[0]);
+
+	if (is_help(argv[0]))
+		return command_help(argc, argv);
+	if (strcmp(argv[0], "--version") == 0) {
+		puts("gdsfs " GDSFS_VERSION);
+		return 0;
+	}
+	if (!command)
+		return usage_error("", "unknown command '%s'", argv[0]);
+	return asks_for_help(argc, argv) ? print_help(command) : command->run(argc, argv);
+}
+
+int main(int argc, char **argv)
+{
+	int status;
+
+	if (argc < 2) {
+		print_overview(stderr);
+		return EXIT_USAGE;
+	}
+	status = dispatch(argc - 1, argv + 1);
+	if ((fflush(stdout) != 0 || ferror(stdout)) && status == 0)
+		return fail("standard output: %s", strerror(errno));
+	return status;
+}

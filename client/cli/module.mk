@@ -1,0 +1,11 @@
+# The gdsfs command. The Python package ships it too, so it links no libfuse and no libconfig.
+
+CLI_OBJECTS := $(call objects,client/cli/*.c)
+
+$(BUILD)/bin/gdsfs: $(CLI_OBJECTS) $(BASE_LIBRARY) $(if $(wildcard client/lib/module.mk),$(BUILD)/lib/libgdsfs.so)
+	@mkdir -p $(@D)
+	$(LINK) $(filter %.so,$^) -Wl,-rpath,'$$ORIGIN/../lib' $(JSON_C_STATIC) -lm
+
+JSON_C_STATIC = $(or $(wildcard $(shell $(CC) -print-file-name=libjson-c.a)),-ljson-c)
+
+all: $(BUILD)/bin/gdsfs
