@@ -1,0 +1,213 @@
+/* Copies and fills: checked when they are queued, and run later by the engine. */
+#include "engine/base/fd.h"
+#include "tests/doubles/cuda/double.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BOUNCE_SIZE (256 * KIB)
+
+enum side {
+	HOST,
+	DEVICE,
+	EITHER
+};
+
+static bool is_in_file(struct place place)
+{
+	return place.region && place.region->fd >= 0;
+}
+
+static int store(struct place to, uint64_t at, const void *bytes, uint64_t size)
+{
+	uint64_t done;
+
+	if (is_in_file(to))
+		return pwrite_all(to.region->fd, bytes, size, to.address - to.region->start + at,
+				  &done);
+	memcpy(pointer_to(to.address + at), bytes, size);
+	return 0;
+}
+
+static int load(struct place from, uint64_t at, void *bytes, uint64_t size)
+{
+	uint64_t done;
+
+	return pread_all(from.region->fd, bytes, size, from.address - from.region->start + at,
+			 &done);
+}
+
+/* Moves a piece from offset `at` on, and sets *size to its length. */
+static int move_piece(const struct work *work, uint64_t at, uint64_t *size)
+{
+	static char bounce[BOUNCE_SIZE]; /* there is one copy engine */
+	struct place from = work->from;
+	int error = 0;
+
+	if (work->staged)
+		return store(work->to, at, (char *)work->staged + at, *size);
+	if (from.region && from.region->page_cache) {
+		const void *bytes =
+			page_cache_locate(from.region->page_cache, from.address + at, size);
+
+		/* The file shrank just now: the next look finds the pages gone. */
+		error = store(work->to, at, bytes, *size);
+		*size = error == -EFAULT ? 0 : *size;
+		return error == -EFAULT ? 0 : error;
+	}
+	if (work->kind == WORK_COPY && !is_in_file(from))
+		return store(work->to, at, pointer_to(from.address + at), *size);
+	if (work->kind == WORK_COPY && !is_in_file(work->to))
+		return load(from, at, pointer_to(work->to.address + at), *size);
+	*size = min_u64(*size, sizeof(bounce));
+	if (work->kind == WORK_FILL)
+		memset(bounce, work->value, *size);
+	else
+		error = load(from, at, bounce, *size);
+	return error ? error : store(work->to, at, bounce, *size);
+}
+
+bool run_copy(const struct work *work)
+{
+	for (uint64_t at = 0, size; at < work->size; at += size) {
+		size = work->size - at;
+		if (move_piece(work, at, &size) < 0)
+			return false;
+	}
+	return true;
+}
+
+static bool is_on_gpu(struct place place)
+{
+	return place.region && !is_host_region(place.region);
+}
+
+static bool find_place(uint64_t address, uint64_t size, enum side side, struct place *place)
+{
+	*place = (struct place){.region = region_at(address), .address = address};
+	if (!place->region)
+		return address && side != DEVICE;
+	if (side == HOST && is_in_file(*place))
+		return false;
+	return region_covers(place->region, address, size);
+}
+
+static void trace(const struct work *work)
+{
+	const struct region *host = is_on_gpu(work->to) ? work->from.region : work->to.region;
+
+	if (is_on_gpu(work->to) && is_on_gpu(work->from))
+		trace_copy("on_gpu", work->size, "none");
+	else if (host && host->page_cache)
+		trace_copy("to_gpu", work->size, "pinned_file");
+	else
+		trace_copy(is_on_gpu(work->to) ? "to_gpu" : "from_gpu", work->size,
+			   host ? "pinned" : "pageable");
+}
+
+static CUresult submit_and_wait(CUstream handle, const struct work *work)
+{
+	CUstream stream;
+	CUresult error = find_stream(handle, &stream);
+
+	if (!error)
+		error = submit(handle, work);
+	if (error || stream->capture)
+		return error;
+	return wait_for_mark((struct mark){stream->id, driver.last_serial});
+}
+
+/* As on a GPU, a pageable source is read during the call, and a pageable target is waited for. */
+static CUresult copy(uint64_t to, enum side to_side, uint64_t from, enum side from_side,
+		     uint64_t size, CUstream stream, bool wait)
+{
+	struct work work = {.kind = WORK_COPY, .size = size};
+
+	if (!size)
+		return CUDA_SUCCESS;
+	if (!find_place(to, size, to_side, &work.to) ||
+	    !find_place(from, size, from_side, &work.from) ||
+	    (work.to.region && work.to.region->read_only))
+		return CUDA_ERROR_INVALID_VALUE;
+	trace(&work);
+	if (wait || !work.to.region)
+		return submit_and_wait(stream, &work);
+	if (!work.from.region)
+		work.staged = pointer_to(from);
+	return submit(stream, &work);
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount,
+			   CUstream hStream)
+{
+	ENTER(NEEDS_CONTEXT);
+	return copy(dstDevice, DEVICE, (uintptr_t)srcHost, HOST, ByteCount, hStream, false);
+}
+
+CUresult cuMemcpyDtoHAsync(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount, CUstream hStream)
+{
+	ENTER(NEEDS_CONTEXT);
+	return copy((uintptr_t)dstHost, HOST, srcDevice, DEVICE, ByteCount, hStream, false);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount,
+			   CUstream hStream)
+{
+	ENTER(NEEDS_CONTEXT);
+	return copy(dstDevice, DEVICE, srcDevice, DEVICE, ByteCount, hStream, false);
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream)
+{
+	ENTER(NEEDS_CONTEXT);
+	return copy(dst, EITHER, src, EITHER, ByteCount, hStream, false);
+}
+
+CUresult cuMemcpyHtoD(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount)
+{
+	ENTER(NEEDS_CONTEXT);
+	return copy(dstDevice, DEVICE, (uintptr_t)srcHost, HOST, ByteCount, NULL, true);
+}
+
+CUresult cuMemcpyDtoH(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount)
+{
+	ENTER(NEEDS_CONTEXT);
+	return copy((uintptr_t)dstHost, HOST, srcDevice, DEVICE, ByteCount, NULL, true);
+}
+
+/* This one and cuMemsetD8 do not wait on a GPU either. */
+CUresult cuMemcpyDtoD(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t ByteCount)
+{
+	ENTER(NEEDS_CONTEXT);
+	return copy(dstDevice, DEVICE, srcDevice, DEVICE, ByteCount, NULL, false);
+}
+
+CUresult cuMemcpy(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount)
+{
+	ENTER(NEEDS_CONTEXT);
+	return copy(dst, EITHER, src, EITHER, ByteCount, NULL, true);
+}
+
+static CUresult fill(uint64_t to, uint8_t value, uint64_t size, CUstream stream)
+{
+	struct work work = {.kind = WORK_FILL, .size = size, .value = value};
+
+	if (!size)
+		return CUDA_SUCCESS;
+	if (!find_place(to, size, DEVICE, &work.to) || work.to.region->read_only)
+		return CUDA_ERROR_INVALID_VALUE;
+	return submit(stream, &work);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr dstDevice, unsigned char uc, size_t N, CUstream hStream)
+{
+	ENTER(NEEDS_CONTEXT);
+	return fill(dstDevice, uc, N, hStream);
+}
+
+CUresult cuMemsetD8(CUdeviceptr dstDevice, unsigned char uc, size_t N)
+{
+	ENTER(NEEDS_CONTEXT);
+	return fill(dstDevice, uc, N, NULL);
+}
