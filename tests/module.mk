@@ -17,5 +17,16 @@ test-programs: all $(UNIT_TESTS)
 
 -include $(wildcard tests/*/module.mk)
 
-test test-gpu: test-programs
-	@BUILD=$(BUILD) DEPS=$(DEPS) tests/run $(if $(filter test-gpu,$@),--gpu) $(TESTS)
+# Python cannot load a library that was built with a sanitizer.
+RUN_TESTS = BUILD=$(BUILD) DEPS=$(DEPS) tests/run $(if $(SANITIZE),--exclude tests/python)
+NEEDS_PYTHON = $(if $(SANITIZE),,$(if $(filter tests/%,$(TESTS)),$(findstring python,$(TESTS)),python))
+
+test:
+	$(SETUP) install build mount test $(NEEDS_PYTHON)
+	$(MAKE) $(PARALLEL) test-programs
+	$(RUN_TESTS) $(TESTS)
+
+test-gpu:
+	$(SETUP) install build mount test
+	$(MAKE) $(PARALLEL) test-programs
+	$(RUN_TESTS) --gpu $(TESTS)

@@ -4,8 +4,8 @@ CLI_OBJECTS := $(call objects,client/cli/*.c)
 
 $(BUILD)/bin/gdsfs: $(CLI_OBJECTS) $(BASE_LIBRARY) $(if $(wildcard client/lib/module.mk),$(BUILD)/lib/libgdsfs.so)
 	@mkdir -p $(@D)
-	$(LINK) $(filter %.so,$^) -Wl,-rpath,'$$ORIGIN/../lib' $(JSON_C_STATIC) -lm
+	$(LINK) $(filter %.so,$^) -Wl,-rpath,'$$ORIGIN/../lib' $(JSON_LIBS) -lm
 
-JSON_C_STATIC = $(or $(wildcard $(shell $(CC) -print-file-name=libjson-c.a)),-ljson-c)
+JSON_LIBS ?= $(or $(wildcard $(shell $(CC) -print-file-name=libjson-c.a)),-ljson-c)
 
 all: $(BUILD)/bin/gdsfs

@@ -1,0 +1,42 @@
+# The format checks and linters, on the product and the tests alike.
+
+.PHONY: lint format lint-format lint-c lint-shell lint-python lint-man
+
+LINT_FOLDERS := $(wildcard .ci client conf engine fs mount-helpers tests)
+C_FILES = $(shell find $(LINT_FOLDERS) -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu')
+SHELL_FILES = $(sort $(shell find $(LINT_FOLDERS) -name '*.bats' -o -name '*.bash' -o -name '*.sh'; \
+	grep -rIlE '^.!/.*(/| )(ba)?sh$$' $(LINT_FOLDERS)))
+PYTHON_TOOLS := $(DEPS)/python/bin
+
+lint:
+	$(SETUP) install build test lint python
+	$(MAKE) $(PARALLEL) --keep-going --output-sync lint-format lint-shell lint-python lint-man lint-c
+
+format:
+	clang-format -i $(C_FILES)
+	$(PYTHON_TOOLS)/ruff format --quiet .
+
+lint-format:
+	clang-format --dry-run --Werror $(C_FILES)
+
+lint-shell:
+	shellcheck --external-sources $(SHELL_FILES)
+
+# mypy needs the types of PyTorch, which only the environment from conda-forge has.
+lint-python:
+	$(PYTHON_TOOLS)/ruff check --quiet .
+	$(PYTHON_TOOLS)/ruff format --quiet --check .
+	$(if $(wildcard $(DEPS)/python/conda-meta),$(PYTHON_TOOLS)/mypy --no-error-summary,\
+		echo "mypy is skipped: it needs micromamba, mamba or conda")
+
+lint-man:
+	mandoc -T lint -W warning $(wildcard docs/man/*.[1-8]) </dev/null
+
+lint-c: $(patsubst %.c,$(BUILD)/obj/%.tidy,$(filter %.c,$(C_FILES)))
+
+# With the flags that built the object, and again only when that has been rebuilt.
+$(BUILD)/obj/%.tidy: $(BUILD)/obj/%.o .clang-tidy
+	eval clang-tidy --quiet $*.c -- "$$(sed 's/.* -- //' $<.settings)" \
+		-Wno-error -Wno-unknown-warning-option >$@ 2>&1 || { cat $@ && false; }
+
+.PRECIOUS: $(BUILD)/obj/%.o
