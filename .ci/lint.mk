@@ -20,7 +20,7 @@ lint-format:
 	clang-format --dry-run --Werror $(C_FILES)
 
 lint-shell:
-	shellcheck --external-sources $(SHELL_FILES)
+	shellcheck $(SHELL_FILES)
 
 # mypy needs the types of PyTorch, which only the environment from conda-forge has.
 lint-python:
@@ -30,13 +30,14 @@ lint-python:
 		echo "mypy is skipped: it needs micromamba, mamba or conda")
 
 lint-man:
-	mandoc -T lint -W warning $(wildcard docs/man/*.[1-8]) </dev/null
+	find docs/man -type f -exec mandoc -T lint -W warning {} +
 
 lint-c: $(patsubst %.c,$(BUILD)/obj/%.tidy,$(filter %.c,$(C_FILES)))
 
-# With the flags that built the object, and again only when that has been rebuilt.
+# With the flags that built the object, and again only when that has been rebuilt. The analyzer
+# takes the bytes that uthash hashes for garbage, so it is given a hash that reads none.
 $(BUILD)/obj/%.tidy: $(BUILD)/obj/%.o .clang-tidy
 	eval clang-tidy --quiet $*.c -- "$$(sed 's/.* -- //' $<.settings)" \
-		-Wno-error -Wno-unknown-warning-option >$@ 2>&1 || { cat $@ && false; }
+		-w "'-DHASH_FUNCTION(key,size,hash)=(hash)=0'" >$@ 2>&1 || { cat $@ && false; }
 
 .PRECIOUS: $(BUILD)/obj/%.o
