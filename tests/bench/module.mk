@@ -2,6 +2,9 @@
 # the targets that fetch or build its peers, which may fail.
 
 BENCH_BUILD := $(BUILD)/tests/bench
+BENCH_SITE ?= $(DEPS)/peers
+BENCH_PIP = python3 -m pip install --quiet --no-deps --upgrade --only-binary :all: \
+	--target $(BENCH_SITE)
 BENCH_HELPERS := $(call objects,tests/bench/parallel.c) $(BASE_LIBRARY)
 BENCH_PROGRAMS := $(BENCH_BUILD)/generate
 BENCH_PEERS :=
@@ -21,4 +24,4 @@ bench-peers: $(BENCH_PEERS)
 # BENCH_FLAGS goes to tests/bench/run, whose --help lists the choices.
 bench: all bench-programs
 	$(if $(filter --no-peers,$(BENCH_FLAGS)),,-$(MAKE) --keep-going bench-peers)
-	tests/bench/run --build $(BUILD) $(BENCH_FLAGS)
+	tests/bench/run --build $(BUILD) --site $(BENCH_SITE) $(BENCH_FLAGS)

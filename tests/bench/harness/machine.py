@@ -30,6 +30,7 @@ def describe(folder):
         "gpudirect": os.path.exists("/proc/driver/nvidia-fs"),
         "cpu": _first_match(r"model name\s*: (.*)", "/proc/cpuinfo"),
         "cores": len(os.sched_getaffinity(0)),
+        "memory_gib": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") / 2**30),
         "kernel": platform.release(),
         "filesystem": _output(["findmnt", "-nfo", "FSTYPE", "-T", folder]),
     }

@@ -19,7 +19,7 @@ class BenchError(Exception):
     """A step failed."""
 
 
-class Skip(Exception):  # noqa: N818
+class Skip(Exception):
     """A row or a contender cannot run on this machine. The text says why."""
 
 

@@ -47,6 +47,7 @@ class Session:
     """One run of the benchmarks.
 
     build    the build folder
+    site     the folder that peers from PyPI are installed in; children have it on PYTHONPATH
     data     the datasets
     repeats  timed runs for each contender
     peers    whether to run other people's loaders
@@ -57,6 +58,7 @@ class Session:
 
     def __init__(self, arguments, folder):
         self.build = arguments.build.resolve()
+        self.site = arguments.site.resolve()
         self.repeats = arguments.repeats
         self.peers = arguments.peers
         self.size = arguments.size
@@ -84,6 +86,9 @@ class Session:
         """Starts a Process that ends with the row."""
         if self._expired:
             raise BenchError("the row ran out of time")
+        env = dict(env or {})
+        paths = [env.get("PYTHONPATH", os.environ.get("PYTHONPATH")), self.site]
+        env["PYTHONPATH"] = os.pathsep.join(str(path) for path in paths if path)
         self._processes.append(Process(command, env, user, cwd))
         return self._processes[-1]
 
