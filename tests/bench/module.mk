@@ -3,8 +3,8 @@
 
 BENCH_BUILD := $(BUILD)/tests/bench
 BENCH_SITE ?= $(DEPS)/peers
-BENCH_PIP = python3 -m pip install --quiet --no-deps --upgrade --only-binary :all: \
-	--target $(BENCH_SITE)
+BENCH_PIP = PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --no-deps --upgrade \
+	--only-binary :all: --target $(BENCH_SITE)
 BENCH_HELPERS := $(call objects,tests/bench/parallel.c) $(BASE_LIBRARY)
 BENCH_PROGRAMS := $(BENCH_BUILD)/generate
 BENCH_PEERS :=
@@ -22,6 +22,8 @@ bench-programs: $(BENCH_PROGRAMS)
 bench-peers: $(BENCH_PEERS)
 
 # BENCH_FLAGS goes to tests/bench/run, whose --help lists the choices.
-bench: all bench-programs
+bench:
+	$(SETUP) install build mount bench
+	$(MAKE) all bench-programs
 	$(if $(filter --no-peers,$(BENCH_FLAGS)),,-$(MAKE) --keep-going bench-peers)
 	tests/bench/run --build $(BUILD) --site $(BENCH_SITE) $(BENCH_FLAGS)

@@ -70,6 +70,11 @@ class Session:
         self._processes = []
         self._expired = False
 
+    @property
+    def rehearsal(self):
+        """Whether the driver is the test double, so that no figure means anything."""
+        return "double" in (self.gpu or "").lower()
+
     def program(self, name):
         """The path of a measuring program, which its module.mk adds to BENCH_PROGRAMS."""
         return self.build / "tests/bench" / name

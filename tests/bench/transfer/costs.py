@@ -1,0 +1,83 @@
+"""Rows for what a mount costs: its memory, its worker's start, and its statistics."""
+
+import contextlib
+import math
+import re
+
+from harness import BenchError, drop_cache, row, warm_cache
+from harness.mount import wait_for
+from harness.process import resident_mib
+
+from .large import cached_file
+from .peers import CORES, KIB, MIB
+from .probe import Reader, microseconds
+
+IDLE_SECONDS = 2
+
+
+@row("memory", "Memory of the daemon and the worker, and the worker's start")
+def memory(bench):
+    path = cached_file(bench)
+    reader = Reader(bench, f"idle_timeout={IDLE_SECONDS}s")
+    mount = reader.mount
+
+    def gpu_mib():
+        return reader.probe.ask(do="gpu_memory")["used_mib"] if bench.gpu else math.nan
+
+    def small_read_ms():
+        return reader.probe.ask(do="ioctl", path=reader.mounted(path), length=4096)["seconds"] * 1e3
+
+    def worker_mib_after(length):
+        """Page cache that is pinned counts as resident, so the pins are dropped first."""
+        reader.measure("ioctl", path, length=length)
+        reader.forget(path)
+        return resident_mib(*mount.workers())
+
+    reader.probe.ask(do="nothing")
+    bare = resident_mib(reader.probe.process.pid)
+    # The application takes all the GPU memory that it will need before the first look.
+    reader.probe.measure(do="pread", path=path, length=bench.size, threads=CORES, chunk=2 * MIB)
+    unused = gpu_mib()
+    bench.target("first read, which starts the worker, ms", small_read_ms())
+    bench.target("second read, ms", small_read_ms())
+    bench.target("GPU memory of the worker's context, MiB", gpu_mib() - unused)
+    bench.target("a process with a bare context, resident MiB", bare if bench.gpu else math.nan)
+    bench.target("worker after a quarter of the file, MiB", worker_mib_after(bench.size // 4))
+    bench.target("worker after the whole file, MiB", worker_mib_after(bench.size))
+    drop_cache(path)
+    bench.target("worker after the whole file uncached, MiB", worker_mib_after(bench.size))
+    bench.target("its staging memory, MiB", mount.stats()["staging_bytes"] / MIB, at_most=256)
+    bench.target("gdsfsd when idle, resident MiB", resident_mib(mount.daemon.pid), at_most=32)
+
+    warm_cache(path)
+    wait_for(lambda: not mount.workers(), "the worker to idle out", IDLE_SECONDS + 10)
+    with contextlib.suppress(BenchError):
+        wait_for(lambda: not gpu_mib() > unused, "the driver to free its memory", 2)
+    bench.target("GPU memory held once it has idled out, MiB", gpu_mib() - unused, at_most=0)
+
+
+@row("stats", "What the statistics cost at their default level")
+def stats(bench):
+    reader = Reader(bench)
+    path = cached_file(bench)
+    config = (reader.mount.path / ".gdsfs/config").read_text()
+    default = re.search(r"stats_level\W+(\d)", config)[1]
+
+    def compare(title, unit, **request):
+        def at_level(level):
+            reader.mount.control(f"level {level}")
+            return reader.measure("ioctl", path, **request)
+
+        contenders = {"level 0": lambda: at_level(0), "default": lambda: at_level(default)}
+        return bench.compare(title, unit, contenders, 3 * bench.repeats)
+
+    single = {"length": 4 * KIB, "count": 500, "one_by_one": True, "registered": True}
+    times = compare("4 KiB by ioctl", "µs", value=microseconds, **single)
+    cost = 100 * (times["default"] / times["level 0"] - 1)
+    bench.target("cost to a 4 KiB read, percent", cost, at_most=2)
+
+    reader.measure("ioctl", path, length=bench.size // 4)
+    reader.settle()
+    rates = compare("a quarter of the large file", "GB/s", length=bench.size // 4)
+    cost = 100 * (rates["level 0"] / rates["default"] - 1)
+    bench.target("cost to a large read, percent", cost, at_most=2)

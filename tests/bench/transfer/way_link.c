@@ -1,0 +1,28 @@
+/* The link's own rate: copies from pinned memory, with no file. */
+#include "engine/base/util.h"
+#include "tests/bench/transfer/job.h"
+
+#include <errno.h>
+
+/* Large enough that the gaps between copies, which are all queued at once, do not count. */
+#define SOURCE_SIZE (256 * MIB)
+
+static struct lane source;
+
+static int link_open(struct job *job)
+{
+	if (!job->device->context)
+		return -ENODEV;
+	lane_prepare(job->device, &source, SOURCE_SIZE);
+	return 0;
+}
+
+static int link_move_all(struct job *job)
+{
+	for (uint64_t at = 0; at < job->length; at += SOURCE_SIZE)
+		lane_send(job->device, &source, at, 0, min_u64(SOURCE_SIZE, job->length - at));
+	lane_wait(job->device, &source);
+	return 0;
+}
+
+const struct way link_way = {.name = "link", .open = link_open, .move_all = link_move_all};
