@@ -1,0 +1,37 @@
+# Bash completion for gdsfs. Commands and options come from its own help.
+# shellcheck shell=bash
+
+_gdsfs_offer() {
+	mapfile -t COMPREPLY < <(compgen -W "$1" -- "${COMP_WORDS[COMP_CWORD]}")
+}
+
+_gdsfs_offer_mountpoints() {
+	local IFS=$'\n'
+
+	compopt -o filenames 2>/dev/null
+	_gdsfs_offer "$(findmnt --list --noheadings --output TARGET --types fuse.gdsfs)"
+}
+
+# With no offer, bash completes file names.
+_gdsfs() {
+	local gdsfs=${COMP_WORDS[0]} command=${COMP_WORDS[1]}
+	local word=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
+
+	COMPREPLY=()
+	if ((COMP_CWORD == 1)) || [[ $command == help ]]; then
+		_gdsfs_offer "$("$gdsfs" help | sed -n 's/^  \([a-z][a-z]*\) .*/\1/p')"
+		return
+	fi
+	case $command,$previous,$word in
+	run,run,* | run,--,*) mapfile -t COMPREPLY < <(compgen -c -- "$word") ;;
+	run,*) ;;
+	*,--buffer,*) _gdsfs_offer "host gpu" ;;
+	*,--engine,*) _gdsfs_offer "auto dma compat" ;;
+	*,*,-*) _gdsfs_offer "$("$gdsfs" help "$command" 2>/dev/null | grep -oE -- '--[a-z-]+' | sort -u)" ;;
+	control,level,*) _gdsfs_offer "0 1 2 3" ;;
+	control,control,* | umount,* | release,* | top,*) _gdsfs_offer_mountpoints ;;
+	control,*) _gdsfs_offer "reset level reload" ;;
+	esac
+}
+
+complete -o default -F _gdsfs gdsfs

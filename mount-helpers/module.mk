@@ -1,0 +1,35 @@
+# The mount helper, the demo, installation and the Debian package.
+
+PREFIX ?= /usr/local
+# Whether to install what belongs outside PREFIX: mount(8) looks for its helpers only in /sbin.
+SYSTEM_FILES ?= $(if $(filter /usr /usr/local,$(PREFIX:%/=%)),yes,no)
+SBINDIR ?= $(if $(filter /usr,$(PREFIX:%/=%)),/usr/sbin,$(realpath /sbin))
+
+INSTALLER = BUILD='$(BUILD)' PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)' SBINDIR='$(SBINDIR)' \
+	SYSTEM_FILES='$(SYSTEM_FILES)' BUNDLED_LIBFUSE='$(BUNDLED_LIBFUSE)' mount-helpers/install
+
+.PHONY: demo install uninstall deb
+
+all: $(BUILD)/bin/mount.gdsfs
+
+$(BUILD)/bin/mount.gdsfs: mount-helpers/mount.gdsfs
+	install -D $< $@
+
+# Without fusermount3 the demo still runs, in process.
+demo:
+	$(SETUP) install build
+	$(SETUP) install mount || true
+	$(MAKE) $(PARALLEL) all
+	mount-helpers/demo $(BUILD)/bin/gdsfs "$$(echo "$$DIR" | sed "s|^~/|$$HOME/|")"
+
+install: all
+	$(INSTALLER) install
+
+uninstall:
+	$(INSTALLER) uninstall
+
+deb:
+	$(SETUP) install build deb
+	rm -rf $(BUILD)/deb
+	$(MAKE) $(PARALLEL) install PREFIX=/usr DESTDIR=$(abspath $(BUILD))/deb/debian/gdsfs
+	mount-helpers/debian/build $(BUILD)/deb $(VERSION) $(BUILD)
