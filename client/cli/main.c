@@ -23,6 +23,8 @@ static const struct command commands[] = {
 	 "  --foreground   stay attached, and log to stderr\n"},
 	{"umount", command_umount, "Unmount, also when the daemon has died", "MOUNTPOINT [--lazy]",
 	 "  -l, --lazy  detach now; the daemon serves its open files until they are closed\n"},
+	{"run", command_run, "Run a cuFile program on gdsfs, unchanged",
+	 "[--] COMMAND [ARGUMENT...]", NULL},
 	{"help", command_help, "Explain a command", "[COMMAND]", NULL},
 };
 
