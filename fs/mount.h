@@ -2,8 +2,17 @@
 #ifndef GDSFS_FS_MOUNT_H
 #define GDSFS_FS_MOUNT_H
 
+/* The oldest interface whose ioctl numbers are unsigned. Later features are found by #if. */
+#ifndef FUSE_USE_VERSION
+#define FUSE_USE_VERSION 35
+#endif
+
 #include <fuse_lowlevel.h>
+#include <signal.h>
 #include <sys/types.h>
+
+/* Its handler does nothing. Sent to a thread that unblocks it, it ends a system call's wait. */
+#define WAKE_SIGNAL SIGURG
 
 struct mount {
 	struct fuse_session *session;
@@ -14,7 +23,8 @@ struct mount {
 	struct transfers *transfers; /* fs/transfer */
 	const char *backing_path;
 	const char *mountpoint;
-	uid_t owner; /* who runs gdsfsd */
+	uid_t owner;  /* who runs gdsfsd */
+	dev_t device; /* the st_dev of the mount's files */
 };
 
 static inline struct mount *mount_of(fuse_req_t request)

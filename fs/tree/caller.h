@@ -4,7 +4,11 @@
 
 #include "fs/mount.h"
 
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
+
+#define CAPABILITY(number) (UINT64_C(1) << (number))
 
 struct caller {
 	uid_t uid;
@@ -13,13 +17,31 @@ struct caller {
 	pid_t process; /* likewise */
 	size_t group_count;
 	gid_t *groups;
+	uint64_t capabilities; /* effective, if it shares the daemon's user namespace */
 };
+
+/* The daemon's own rights, to which a thread goes back. */
+struct daemon_rights {
+	struct caller self;
+	uint64_t permitted, inheritable; /* capabilities */
+	ino_t user_namespace;
+	bool can_switch;   /* it may take on any user and groups */
+	bool sees_callers; /* in /proc */
+};
+
+int daemon_rights_read(struct daemon_rights *rights);
+/* Whether the daemon holds a capability over the whole machine, not just in a user namespace. */
+bool daemon_is_capable(const struct daemon_rights *rights, int capability);
 
 /* Fills in every field, or returns -errno if the groups cannot be learnt. */
 int caller_identify(fuse_req_t request, struct caller *caller);
 void caller_release(struct caller *caller);
 
-/* Until caller_leave, this thread opens files with exactly the caller's rights. */
+/*
+ * Until caller_leave, this thread opens files with exactly the caller's rights. A daemon that
+ * cannot switch users serves only its own user and root, with its own rights: others get -EPERM.
+ * After a failure there is nothing to leave. A thread started in between inherits the rights.
+ */
 int caller_enter(struct mount *mount, const struct caller *caller);
 void caller_leave(struct mount *mount);
 

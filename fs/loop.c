@@ -1,0 +1,201 @@
+/*
+ * Serves requests. One thread always waits for the next, so that slow storage holds up only its own
+ * callers. libfuse's loop differs by version in how many threads it allows and how it ends them.
+ */
+#include "fs/loop.h"
+
+#include "engine/base/threads.h"
+#include "engine/base/util.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <stdlib.h>
+
+#define IDLE_THREADS_MIN 2
+
+struct server {
+	struct loop *loop;
+	pthread_t thread;
+	LIST_ENTRY(server) link; /* guarded by the loop's lock, like the next */
+	bool is_idle;
+	_Atomic bool dismissed;
+};
+
+struct loop {
+	struct fuse_session *session;
+	unsigned int max_threads;
+	pthread_mutex_t lock;	     /* guards all that follows */
+	LIST_HEAD(, server) servers; /* but for the dismissed */
+	unsigned int count, idle;
+	unsigned int fewest_idle; /* since the last loop_tidy */
+	bool stopping;
+};
+
+static void *serve(void *argument);
+
+/* Call it with the lock. */
+static int add_server(struct loop *loop)
+{
+	struct server *server = calloc(1, sizeof(*server));
+	int error = -ENOMEM;
+
+	if (server) {
+		server->loop = loop;
+		server->is_idle = true;
+		error = thread_start(&server->thread, "gdsfs-fuse", serve, server);
+	}
+	if (error) {
+		free(server);
+		return error;
+	}
+	LIST_INSERT_HEAD(&loop->servers, server, link);
+	loop->count++;
+	loop->idle++;
+	return 0;
+}
+
+static void set_idle(struct server *server, bool is_idle)
+{
+	struct loop *loop = server->loop;
+
+	pthread_mutex_lock(&loop->lock);
+	server->is_idle = is_idle;
+	if (!server->dismissed)
+		loop->idle += is_idle ? 1 : -1;
+	if (loop->idle < loop->fewest_idle)
+		loop->fewest_idle = loop->idle;
+	if (!loop->idle && loop->count < loop->max_threads && !loop->stopping)
+		add_server(loop);
+	pthread_mutex_unlock(&loop->lock);
+}
+
+/* Lets WAKE_SIGNAL end the wait for a request, but never a call on the backing filesystem. */
+static int receive(struct fuse_session *session, struct fuse_buf *buffer)
+{
+	sigset_t wake;
+	int result;
+
+	sigemptyset(&wake);
+	sigaddset(&wake, WAKE_SIGNAL);
+	pthread_sigmask(SIG_UNBLOCK, &wake, NULL);
+	result = fuse_session_receive_buf(session, buffer);
+	pthread_sigmask(SIG_BLOCK, &wake, NULL);
+	return result;
+}
+
+static void *serve(void *argument)
+{
+	struct server *server = argument;
+	struct loop *loop = server->loop;
+	struct fuse_buf buffer = {0};
+
+	while (!server->dismissed) {
+		int result = receive(loop->session, &buffer);
+
+		if (result > 0) {
+			set_idle(server, false);
+			fuse_session_process_buf(loop->session, &buffer);
+			set_idle(server, true);
+		} else if (result == -ENOMEM) {
+			usleep(10000);
+		} else if (result != -EINTR && result != -EAGAIN) {
+			kill(getpid(), SIGTERM);
+			break;
+		}
+	}
+	free(buffer.mem);
+	return NULL;
+}
+
+int loop_start(struct mount *mount, unsigned int max_threads, struct loop **loop)
+{
+	struct fuse_buf buffer = {0};
+	int result = fuse_session_receive_buf(mount->session, &buffer);
+
+	if (result > 0)
+		fuse_session_process_buf(mount->session, &buffer);
+	free(buffer.mem);
+	if (result <= 0 || fuse_session_exited(mount->session))
+		return result < 0 ? result : -EPROTO;
+	*loop = malloc(sizeof(**loop));
+	if (!*loop)
+		return -ENOMEM;
+	**loop = (struct loop){
+		.session = mount->session,
+		.max_threads = max_threads,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+	};
+	pthread_mutex_lock(&(*loop)->lock);
+	result = add_server(*loop);
+	pthread_mutex_unlock(&(*loop)->lock);
+	return result;
+}
+
+/* Call it with the lock. */
+static void dismiss(struct loop *loop, struct server *server)
+{
+	server->dismissed = true;
+	LIST_REMOVE(server, link);
+	loop->count--;
+	loop->idle -= server->is_idle;
+}
+
+/* The signal may come just before the thread starts to wait, so it is repeated. */
+static void join(struct server *server)
+{
+	for (unsigned int wait_us = 50; pthread_tryjoin_np(server->thread, NULL) == EBUSY;
+	     wait_us = min_u64(2 * wait_us, 10000)) {
+		pthread_kill(server->thread, WAKE_SIGNAL);
+		usleep(wait_us);
+	}
+	free(server);
+}
+
+static struct server *dismiss_spare(struct loop *loop)
+{
+	struct server *server = NULL;
+
+	pthread_mutex_lock(&loop->lock);
+	if (loop->fewest_idle > IDLE_THREADS_MIN) {
+		LIST_FOREACH(server, &loop->servers, link)
+			if (server->is_idle)
+				break;
+	}
+	if (server) {
+		dismiss(loop, server);
+		loop->fewest_idle--;
+	} else {
+		loop->fewest_idle = loop->idle;
+	}
+	pthread_mutex_unlock(&loop->lock);
+	return server;
+}
+
+void loop_tidy(struct loop *loop)
+{
+	struct server *server;
+	bool any = false;
+
+	for (; (server = dismiss_spare(loop)); any = true)
+		join(server);
+	if (any)
+		malloc_trim(0);
+}
+
+void loop_stop(struct loop *loop)
+{
+	struct server *server;
+
+	if (!loop)
+		return;
+	pthread_mutex_lock(&loop->lock);
+	loop->stopping = true;
+	while ((server = LIST_FIRST(&loop->servers))) {
+		dismiss(loop, server);
+		pthread_mutex_unlock(&loop->lock);
+		join(server);
+		pthread_mutex_lock(&loop->lock);
+	}
+	pthread_mutex_unlock(&loop->lock);
+	free(loop);
+}

@@ -1,0 +1,228 @@
+/* gdsfsd: reads its arguments, puts a mount together, serves it and takes it apart. */
+#include "fs/attach.h"
+#include "fs/config/config.h"
+#include "fs/loop.h"
+#include "fs/process.h"
+#include "fs/status/control.h"
+#include "fs/status/log.h"
+#include "fs/status/stats.h"
+#include "fs/transfer/transfer.h"
+#include "fs/tree/tree.h"
+
+#include <getopt.h>
+#include <limits.h>
+#include <stdlib.h>
+
+#define THREADS_LIMIT 512
+
+static const char usage[] =
+	"usage: gdsfsd BACKING MOUNTPOINT [-o OPT,...] [--config FILE] [--foreground]\n"
+	"       gdsfsd --check [-o OPT,...] [--config FILE]\n"
+	"       gdsfsd --help-options\n";
+
+struct arguments {
+	const char *backing, *mountpoint;
+	const char *config_file;
+	char *options; /* every -o, joined */
+	bool foreground;
+	bool check;
+};
+
+/* Returns -1 to go on, or the status with which to exit. */
+static int parse_arguments(int count, char **words, struct arguments *arguments)
+{
+	static const struct option options[] = {
+		{"config", required_argument, NULL, 'c'},
+		{"foreground", no_argument, NULL, 'f'},
+		{"check", no_argument, NULL, 'k'},
+		{"help-options", no_argument, NULL, 'O'},
+		{"help", no_argument, NULL, 'h'},
+		{"version", no_argument, NULL, 'V'},
+		{0},
+	};
+
+	for (int option; (option = getopt_long(count, words, "o:fh", options, NULL)) != -1;) {
+		switch (option) {
+		case 'o':
+			if (fuse_opt_add_opt(&arguments->options, optarg) != 0)
+				return EXIT_FAILURE;
+			break;
+		case 'c':
+			arguments->config_file = optarg;
+			break;
+		case 'f':
+			arguments->foreground = true;
+			break;
+		case 'k':
+			arguments->check = true;
+			break;
+		case 'O':
+			settings_print_help(stdout);
+			return EXIT_SUCCESS;
+		case 'h':
+			fputs(usage, stdout);
+			return EXIT_SUCCESS;
+		case 'V':
+			printf("gdsfsd %s, libfuse %s\n", GDSFS_VERSION, fuse_pkgversion());
+			return EXIT_SUCCESS;
+		default:
+			fputs(usage, stderr);
+			return EXIT_FAILURE;
+		}
+	}
+	if (arguments->check)
+		return -1;
+	if (count - optind != 2) {
+		fputs(usage, stderr);
+		return EXIT_FAILURE;
+	}
+	arguments->backing = words[optind];
+	arguments->mountpoint = words[optind + 1];
+	return -1;
+}
+
+static int find_directory(const char *role, const char *path, char canonical[PATH_MAX])
+{
+	struct stat st;
+	int error = 0;
+
+	if (!realpath(path, canonical) || stat(canonical, &st) < 0)
+		error = -errno;
+	else if (!S_ISDIR(st.st_mode))
+		error = -ENOTDIR;
+	if (error == -ENOTCONN)
+		fprintf(stderr,
+			"gdsfs: %s: a dead mount is in the way; clear it with `gdsfs umount`\n",
+			path);
+	else if (error)
+		fprintf(stderr, "gdsfs: %s: %s; the %s must be an existing directory\n", path,
+			strerror(-error), role);
+	return error;
+}
+
+static int report(int error, const char *what)
+{
+	if (error)
+		fprintf(stderr, "gdsfs: cannot %s: %s\n", what, strerror(-error));
+	return error;
+}
+
+static int assemble(struct mount *mount, size_t fd_budget)
+{
+	int fd = open_backing_directory(mount);
+
+	if (fd < 0)
+		return fd;
+	mount->stats = stats_create();
+	mount->log = event_log_create(mount->mountpoint);
+	if (!mount->stats || !mount->log) {
+		close(fd);
+		return report(-ENOMEM, "start");
+	}
+	return report(tree_create(mount, fd, fd_budget), "read the backing directory");
+}
+
+static void wait_for_the_end(struct mount *mount, struct loop *loop)
+{
+	for (int number; (number = process_next_signal()) == 0 || number == SIGHUP;) {
+		if (number == SIGHUP) {
+			control_reload(mount);
+		} else {
+			tree_tidy(mount);
+			loop_tidy(loop);
+		}
+	}
+}
+
+/* `parent_fd` is -1 in the foreground. */
+static int serve(struct mount *mount, unsigned int max_threads, int parent_fd)
+{
+	struct loop *loop = NULL;
+	int error = 0;
+
+#ifdef WITH_TRANSFERS
+	error = report(transfers_start(mount), "start the transfer service");
+#endif
+	if (error)
+		return error;
+	error = report(loop_start(mount, max_threads, &loop), "serve the mount");
+	if (!error) {
+		raise_read_ahead(mount);
+		if (parent_fd >= 0) {
+			event_log_use_syslog(mount->log);
+			process_ready(parent_fd);
+		}
+		wait_for_the_end(mount, loop);
+		tree_write_back(mount);
+	}
+	loop_stop(loop);
+	tree_stop(mount);
+#ifdef WITH_TRANSFERS
+	transfers_stop(mount);
+#endif
+	return error;
+}
+
+/*
+ * Of the descriptors, open files and the cache get a half, and the threads' passing needs a
+ * quarter, at four each. The rest is left to transfers.
+ */
+static int run(struct mount *mount, bool foreground)
+{
+	size_t fd_limit = process_raise_descriptor_limit();
+	int parent_fd = foreground ? -1 : process_fork(mount->mountpoint);
+	int error;
+
+	if (!foreground && parent_fd < 0)
+		return report(parent_fd, "go into the background");
+	process_take_signals();
+	error = report(error_of(chdir("/")), "enter /");
+	if (!error)
+		error = assemble(mount, fd_limit / 2);
+	if (!error)
+		error = attach(mount);
+	if (!error)
+		error = serve(mount, clamp_u64(fd_limit / 16, 2, THREADS_LIMIT), parent_fd);
+	tree_destroy(mount);
+	detach(mount);
+	event_log_destroy(mount->log);
+	stats_destroy(mount->stats);
+	return error;
+}
+
+static int start(const struct arguments *arguments)
+{
+	char backing[PATH_MAX], mountpoint[PATH_MAX], message[SETTINGS_ERROR_SIZE];
+	struct mount mount = {
+		.backing_path = backing, .mountpoint = mountpoint, .owner = geteuid()};
+	int error =
+		settings_load(arguments->config_file, arguments->options, &mount.settings, message);
+
+	if (error) {
+		fprintf(stderr, "gdsfs: %s\n", message);
+		return error;
+	}
+	if (arguments->check) {
+		settings_describe(mount.settings, stdout);
+	} else {
+		process_clean_descriptors();
+		error = find_directory("backing directory", arguments->backing, backing);
+		if (!error)
+			error = find_directory("mountpoint", arguments->mountpoint, mountpoint);
+		if (!error)
+			error = run(&mount, arguments->foreground);
+	}
+	settings_free(mount.settings);
+	return error;
+}
+
+int main(int count, char **words)
+{
+	struct arguments arguments = {0};
+	int status = parse_arguments(count, words, &arguments);
+
+	if (status < 0)
+		status = start(&arguments) ? EXIT_FAILURE : EXIT_SUCCESS;
+	free(arguments.options);
+	return status;
+}

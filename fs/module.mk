@@ -1,0 +1,17 @@
+# gdsfsd: the filesystem, its settings and statistics, and the transfer service.
+
+DAEMON := $(BUILD)/libexec/gdsfs/gdsfsd
+DAEMON_LIBRARY := $(BUILD)/obj/daemon.a
+
+$(BUILD)/obj/fs/%.o: ALL_CPPFLAGS += $(FUSE_CFLAGS)
+
+$(DAEMON_LIBRARY): $(filter-out %/fs/main.o,$(call objects,fs/*.c fs/*/*.c))
+
+$(DAEMON): $(call objects,fs/main.c) $(DAEMON_LIBRARY) $(BASE_LIBRARY)
+	@mkdir -p $(@D)
+	$(LINK) $(FUSE_LIBS) $(JSON_LIBS) -lconfig -lm
+
+all: $(if $(wildcard fs/status/virtual.c),$(DAEMON),$(DAEMON_LIBRARY))
+
+$(BUILD)/obj/fs/main.o $(BUILD)/obj/fs/operations.o: \
+	ALL_CPPFLAGS += $(if $(wildcard fs/transfer/*.c),-DWITH_TRANSFERS)

@@ -1,0 +1,153 @@
+/*
+ * Reads and changes attributes. An O_PATH descriptor's name in /proc stands for the inode itself,
+ * even for a symlink, so no call here can be led elsewhere.
+ */
+#include "engine/base/fd.h"
+#include "fs/tree/entries.h"
+#include "fs/tree/open.h"
+#include "fs/tree/operations.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/statvfs.h>
+
+#define SET_OWNER (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)
+#define SET_TIMES (FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME)
+
+static void end_with_attributes(struct visit *visit, int error)
+{
+	struct tree *tree = visit->mount->tree;
+	struct stat st;
+
+	if (!error)
+		error = error_of(fstat(visit->fd, &st));
+	if (!error)
+		show_attributes(tree, visit->node, &st);
+	visit_end(visit);
+	if (error)
+		reply_status(visit->request, error);
+	else
+		fuse_reply_attr(visit->request, &st, cache_seconds(tree));
+}
+
+void tree_getattr(fuse_req_t request, fuse_ino_t inode)
+{
+	struct visit visit;
+	int error = visit_open(&visit, request, inode);
+
+	end_with_attributes(&visit, error);
+}
+
+static bool only_clears_privilege(int fd, mode_t mode)
+{
+	struct stat st;
+
+	return fstat(fd, &st) == 0 && !(mode & ~st.st_mode & ALLPERMS) &&
+	       !(st.st_mode & ~mode & (ACCESSPERMS | S_ISVTX));
+}
+
+static int set_mode(struct visit *visit, mode_t mode)
+{
+	int error = error_of(chmod(fd_path(visit->fd).text, mode & ALLPERMS));
+
+	if (error != -EPERM || !only_clears_privilege(visit->fd, mode))
+		return error;
+	/*
+	 * The kernel refuses a stranger's chmod itself, so this is its own removal of the setuid
+	 * bits before a write. If the daemon may not do it either, the backing filesystem will at
+	 * the write.
+	 */
+	visit_as_daemon(visit);
+	chmod(fd_path(visit->fd).text, mode & ALLPERMS);
+	return visit_as_caller(visit);
+}
+
+static int set_owner(const struct visit *visit, const struct stat *wanted, int to_set)
+{
+	uid_t uid = to_set & FUSE_SET_ATTR_UID ? wanted->st_uid : (uid_t)-1;
+	gid_t gid = to_set & FUSE_SET_ATTR_GID ? wanted->st_gid : (gid_t)-1;
+
+	return error_of(fchownat(visit->fd, "", uid, gid, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW));
+}
+
+static int set_size(const struct visit *visit, off_t size, const struct fuse_file_info *info)
+{
+	if (info)
+		return error_of(ftruncate(file_of(info)->handle.fd, size));
+	return error_of(truncate(fd_path(visit->fd).text, size));
+}
+
+static struct timespec time_to_set(struct timespec time, bool set, bool now)
+{
+	if (now || !set)
+		time.tv_nsec = now ? UTIME_NOW : UTIME_OMIT;
+	return time;
+}
+
+static int set_times(const struct visit *visit, const struct stat *wanted, int to_set)
+{
+	struct timespec times[] = {
+		time_to_set(wanted->st_atim, to_set & FUSE_SET_ATTR_ATIME,
+			    to_set & FUSE_SET_ATTR_ATIME_NOW),
+		time_to_set(wanted->st_mtim, to_set & FUSE_SET_ATTR_MTIME,
+			    to_set & FUSE_SET_ATTR_MTIME_NOW),
+	};
+
+	return error_of(utimensat(AT_FDCWD, fd_path(visit->fd).text, times, 0));
+}
+
+void tree_setattr(fuse_req_t request, fuse_ino_t inode, const struct stat *wanted, int to_set,
+		  const struct fuse_file_info *info)
+{
+	struct visit visit;
+	int error = visit_begin(&visit, request, inode);
+
+	/* chown(-1, -1) arrives with nothing to set, and still marks the change time. */
+	if (!error && !to_set)
+		set_owner(&visit, wanted, 0);
+	if (!error && to_set & SET_OWNER)
+		error = set_owner(&visit, wanted, to_set);
+	if (!error && to_set & FUSE_SET_ATTR_MODE)
+		error = set_mode(&visit, wanted->st_mode);
+	/* Truncating sets the times too, and takes no ownership for it. */
+	if (!error && to_set & FUSE_SET_ATTR_SIZE)
+		error = set_size(&visit, wanted->st_size, info);
+	else if (!error && to_set & SET_TIMES)
+		error = set_times(&visit, wanted, to_set);
+	end_with_attributes(&visit, error);
+}
+
+void tree_readlink(fuse_req_t request, fuse_ino_t inode)
+{
+	char target[PATH_MAX + 1];
+	struct visit visit;
+	ssize_t length = 0;
+	int error = visit_open(&visit, request, inode);
+
+	if (!error) {
+		length = readlinkat(visit.fd, "", target, sizeof(target) - 1);
+		error = error_of(length);
+	}
+	visit_end(&visit);
+	if (error) {
+		reply_status(request, error);
+		return;
+	}
+	target[length] = '\0';
+	fuse_reply_readlink(request, target);
+}
+
+void tree_statfs(fuse_req_t request, fuse_ino_t inode)
+{
+	struct statvfs st;
+	struct visit visit;
+	int error = visit_open(&visit, request, inode);
+
+	if (!error)
+		error = error_of(fstatvfs(visit.fd, &st));
+	visit_end(&visit);
+	if (error)
+		reply_status(request, error);
+	else
+		fuse_reply_statfs(request, &st);
+}

@@ -1,0 +1,292 @@
+/*
+ * Takes locks on backing files. The daemon is one process, so each owner of POSIX locks gets a
+ * descriptor of its own, with open file description locks on it. An flock goes on the open file's.
+ */
+#include "fs/tree/locks.h"
+
+#include "engine/base/fd.h"
+#include "fs/tree/operations.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+
+/* The kernel tells of a last close only after it has returned. So long may that news take. */
+#define RELEASE_DELAY_MAX_NS (250 * NS_PER_MS)
+#define RELEASE_POLL_US 200
+
+struct lock_owner {
+	uint64_t id; /* stands for a process, or for an open file if it takes OFD locks */
+	int fd;
+
+	/* Guarded by the inode's lock. */
+	pid_t process;
+	const struct open_file *file; /* by which it last locked; NULL once it has closed that */
+	unsigned int users;
+	LIST_ENTRY(lock_owner) link;
+};
+
+struct attempt {
+	struct waiter waiter;
+	struct open_file *file;
+	struct lock_owner *owner; /* in use; NULL for flock */
+	struct flock range;
+	int operation; /* for flock */
+};
+
+/* One descriptor must serve read and write locks, whichever of its files the owner goes by. */
+static int reopen_for_locks(const struct tree *tree, const struct open_file *file)
+{
+	int fd = tree->read_only ? -EROFS : fd_reopen(file->handle.fd, O_RDWR | O_NONBLOCK);
+
+	if (fd < 0)
+		fd = fd_reopen(file->handle.fd, (file->handle.flags & O_ACCMODE) | O_NONBLOCK);
+	return fd;
+}
+
+static int open_for_locks(struct mount *mount, const struct open_file *file)
+{
+	int fd = actor_enter(mount, &file->opener);
+
+	if (fd < 0)
+		return fd;
+	fd = reopen_for_locks(mount->tree, file);
+	actor_leave(mount, &file->opener);
+	/* The mode may have changed since the file was opened. */
+	if (fd == -EACCES)
+		fd = reopen_for_locks(mount->tree, file);
+	if (fd == -EACCES)
+		fd = fcntl(file->handle.fd, F_DUPFD_CLOEXEC, 0);
+	return fd;
+}
+
+/* Call the next four with the inode's lock. */
+
+static struct lock_owner *owner_find(const struct open_inode *inode, uint64_t id)
+{
+	struct lock_owner *owner;
+
+	LIST_FOREACH(owner, &inode->lock_owners, link)
+		if (owner->id == id)
+			break;
+	return owner;
+}
+
+static struct lock_owner *owner_add(struct mount *mount, struct open_file *file, uint64_t id)
+{
+	struct lock_owner *owner =
+		check_open_budget(mount->tree) ? NULL : calloc(1, sizeof(*owner));
+
+	if (!owner)
+		return NULL;
+	owner->id = id;
+	owner->fd = open_for_locks(mount, file);
+	if (owner->fd < 0) {
+		free(owner);
+		return NULL;
+	}
+	mount->tree->open_fds++;
+	LIST_INSERT_HEAD(&file->inode->lock_owners, owner, link);
+	return owner;
+}
+
+static void owner_free_if_unused(struct tree *tree, struct lock_owner *owner)
+{
+	if (owner->file || owner->users)
+		return;
+	LIST_REMOVE(owner, link);
+	close(owner->fd);
+	tree->open_fds--;
+	free(owner);
+}
+
+/* Closing would not do: a waiter or a worker that is being started may have the descriptor too. */
+static void owner_unlock_all(struct tree *tree, struct lock_owner *owner)
+{
+	fcntl(owner->fd, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
+	owner->file = NULL;
+	owner_free_if_unused(tree, owner);
+}
+
+void locks_close_file(struct tree *tree, struct open_file *file, uint64_t id)
+{
+	struct lock_owner *owner;
+
+	pthread_mutex_lock(&file->inode->lock);
+	owner = owner_find(file->inode, id);
+	if (owner)
+		owner_unlock_all(tree, owner);
+	file->closed_ns = now_ns();
+	pthread_mutex_unlock(&file->inode->lock);
+}
+
+void locks_release_file(struct tree *tree, struct open_file *file)
+{
+	struct lock_owner *owner, *next;
+
+	pthread_mutex_lock(&file->inode->lock);
+	for (owner = LIST_FIRST(&file->inode->lock_owners); owner; owner = next) {
+		next = LIST_NEXT(owner, link);
+		if (owner->file == file)
+			owner_unlock_all(tree, owner);
+	}
+	if (file->has_flock)
+		flock(file->handle.fd, LOCK_UN);
+	file->has_flock = false;
+	pthread_mutex_unlock(&file->inode->lock);
+}
+
+/* Whether another open file has locks that a close may have ended. */
+static bool release_may_be_due(const struct open_file *file)
+{
+	struct open_inode *inode = file->inode;
+	uint64_t since = now_ns() - RELEASE_DELAY_MAX_NS;
+	const struct lock_owner *owner;
+	const struct open_file *other;
+	bool due = false;
+
+	pthread_mutex_lock(&inode->lock);
+	LIST_FOREACH(other, &inode->files, link)
+		due |= other != file && other->has_flock && other->closed_ns > since;
+	LIST_FOREACH(owner, &inode->lock_owners, link)
+		due |= owner->file && owner->file != file && owner->file->closed_ns > since;
+	pthread_mutex_unlock(&inode->lock);
+	return due;
+}
+
+static int attempt_once(const struct attempt *attempt, bool wait)
+{
+	if (attempt->owner)
+		return error_of(fcntl(attempt->owner->fd, wait ? F_OFD_SETLKW : F_OFD_SETLK,
+				      &attempt->range));
+	return error_of(flock(attempt->file->handle.fd, attempt->operation | (wait ? 0 : LOCK_NB)));
+}
+
+static int attempt_and_wait(struct waiter *waiter)
+{
+	return attempt_once(container_of(waiter, struct attempt, waiter), true);
+}
+
+/* A lock whose file has just been closed must not be seen to outlive it. */
+static int attempt_after_releases(struct waiter *waiter)
+{
+	struct attempt *attempt = container_of(waiter, struct attempt, waiter);
+	uint64_t deadline = now_ns() + RELEASE_DELAY_MAX_NS;
+
+	while (release_may_be_due(attempt->file) && now_ns() < deadline)
+		if (usleep(RELEASE_POLL_US) < 0)
+			return -EINTR;
+	return attempt_once(attempt, false);
+}
+
+static void attempt_finish(struct waiter *waiter)
+{
+	struct attempt *attempt = container_of(waiter, struct attempt, waiter);
+	struct open_inode *inode = attempt->file->inode;
+
+	if (!attempt->owner)
+		return;
+	pthread_mutex_lock(&inode->lock);
+	attempt->owner->users--;
+	attempt->owner->file = attempt->file;
+	pthread_mutex_unlock(&inode->lock);
+}
+
+static void attempt_and_reply(struct attempt *attempt, bool wait)
+{
+	bool may_wait = wait || release_may_be_due(attempt->file);
+	int error = attempt_once(attempt, false);
+	struct attempt *copy;
+
+	attempt->waiter.wait = wait ? attempt_and_wait : attempt_after_releases;
+	attempt->waiter.finish = attempt_finish;
+	if (may_wait && (error == -EAGAIN || error == -EACCES)) {
+		copy = malloc(sizeof(*copy));
+		if (copy) {
+			memcpy(copy, attempt, sizeof(*copy));
+			waiter_start(&copy->waiter);
+			return;
+		}
+		error = -ENOLCK;
+	}
+	attempt_finish(&attempt->waiter);
+	reply_status(attempt->waiter.request, error);
+}
+
+void tree_setlk(fuse_req_t request, const struct fuse_file_info *info, const struct flock *lock,
+		bool wait)
+{
+	struct attempt attempt = {.waiter.request = request, .file = file_of(info), .range = *lock};
+	struct open_inode *inode = attempt.file->inode;
+	bool unlocks = lock->l_type == F_UNLCK;
+
+	attempt.range.l_pid = 0;
+	pthread_mutex_lock(&inode->lock);
+	attempt.owner = owner_find(inode, info->lock_owner);
+	if (!attempt.owner && !unlocks)
+		attempt.owner = owner_add(mount_of(request), attempt.file, info->lock_owner);
+	if (attempt.owner) {
+		attempt.owner->users++;
+		attempt.owner->file = attempt.file;
+		if (!unlocks)
+			attempt.owner->process = lock->l_pid;
+	}
+	pthread_mutex_unlock(&inode->lock);
+	if (attempt.owner)
+		attempt_and_reply(&attempt, wait);
+	else
+		reply_status(request, unlocks ? 0 : -ENOLCK);
+}
+
+void tree_flock(fuse_req_t request, const struct fuse_file_info *info, int operation)
+{
+	struct attempt attempt = {
+		.waiter.request = request,
+		.file = file_of(info),
+		.operation = operation & ~LOCK_NB,
+	};
+
+	pthread_mutex_lock(&attempt.file->inode->lock);
+	attempt.file->has_flock |= attempt.operation != LOCK_UN;
+	pthread_mutex_unlock(&attempt.file->inode->lock);
+	attempt_and_reply(&attempt, !(operation & LOCK_NB));
+}
+
+/* Asks /proc whether the descriptor holds a lock on just this range. */
+static bool holds_lock(int fd, const struct flock *lock)
+{
+	char path[sizeof("/proc/self/fdinfo/-2147483648")], range[64], text[4096];
+	long long start = lock->l_start;
+
+	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", fd);
+	if (lock->l_len)
+		snprintf(range, sizeof(range), " %lld %lld\n", start, start + lock->l_len - 1);
+	else
+		snprintf(range, sizeof(range), " %lld EOF\n", start);
+	return read_text(path, text, sizeof(text)) > 0 && strstr(text, range);
+}
+
+void tree_getlk(fuse_req_t request, const struct fuse_file_info *info, const struct flock *lock)
+{
+	const struct open_file *file = file_of(info);
+	const struct lock_owner *asker, *owner;
+	struct flock found = *lock;
+	int error;
+
+	found.l_pid = 0;
+	pthread_mutex_lock(&file->inode->lock);
+	asker = owner_find(file->inode, info->lock_owner);
+	error = error_of(fcntl(asker ? asker->fd : file->handle.fd, F_OFD_GETLK, &found));
+	/* An OFD lock names no process. */
+	LIST_FOREACH(owner, &file->inode->lock_owners, link)
+		if (found.l_pid < 0 && owner != asker && holds_lock(owner->fd, &found))
+			found.l_pid = owner->process;
+	pthread_mutex_unlock(&file->inode->lock);
+	if (found.l_pid < 0)
+		found.l_pid = 0;
+	if (error)
+		reply_status(request, error);
+	else
+		fuse_reply_lock(request, &found);
+}

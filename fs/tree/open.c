@@ -1,0 +1,295 @@
+/* Opens and releases files and directories, and decides what the kernel may keep cached of them. */
+#include "fs/tree/open.h"
+
+#include "engine/base/fd.h"
+#include "fs/tree/entries.h"
+#include "fs/tree/locks.h"
+#include "fs/tree/operations.h"
+#include "fs/tree/passthrough.h"
+
+#include <fcntl.h>
+#include <gdsfs/ioctl.h>
+#include <stdlib.h>
+
+#define OPEN_FOR_EXEC 0x20 /* the kernel's __FMODE_EXEC */
+
+/* How long after a change a further one may leave the times as they are. */
+#define FINE_TICK_NS (20 * NS_PER_MS)
+#define COARSE_TICK_NS (2 * NS_PER_S)
+
+int backing_open_flags(int asked)
+{
+	int flags = asked & (O_ACCMODE | O_TRUNC | O_NONBLOCK | O_SYNC | O_DSYNC | O_NOATIME);
+
+	/* A file that can be mapped also gets writes that must not be appended. */
+	return (asked & O_ACCMODE) == O_WRONLY ? flags | (asked & O_APPEND) : flags;
+}
+
+int check_open_budget(const struct tree *tree)
+{
+	return tree->open_fds < tree->open_fds_max ? 0 : -ENFILE;
+}
+
+static struct open_inode *open_inode_get(struct tree *tree, struct node *node)
+{
+	struct open_inode *inode;
+
+	pthread_mutex_lock(&tree->nodes.lock);
+	inode = node->opened;
+	if (!inode && (inode = malloc(sizeof(*inode)))) {
+		*inode = (struct open_inode){.node = node, .lock = PTHREAD_MUTEX_INITIALIZER};
+		LIST_INSERT_HEAD(&tree->open_inodes, inode, link);
+		node->opened = inode;
+		node->users++;
+		tree->open_fds++;
+	}
+	if (inode)
+		inode->references++;
+	pthread_mutex_unlock(&tree->nodes.lock);
+	return inode;
+}
+
+void open_inode_put(struct tree *tree, struct open_inode *inode)
+{
+	bool was_last;
+
+	pthread_mutex_lock(&tree->nodes.lock);
+	was_last = --inode->references == 0;
+	if (was_last) {
+		LIST_REMOVE(inode, link);
+		inode->node->opened = NULL;
+	}
+	pthread_mutex_unlock(&tree->nodes.lock);
+	if (!was_last)
+		return;
+	node_close(&tree->nodes, inode->node);
+	tree->open_fds--;
+	pthread_mutex_destroy(&inode->lock);
+	free(inode);
+}
+
+static void count_mappable_writer(struct tree *tree, const struct open_file *file, int change)
+{
+	if (!file->is_mappable_writer)
+		return;
+	pthread_mutex_lock(&tree->nodes.lock);
+	file->inode->mappable_writers += (unsigned int)change;
+	pthread_mutex_unlock(&tree->nodes.lock);
+}
+
+/* Whether any later change to the file is sure to change its times. */
+static bool is_settled(const struct stat *st)
+{
+	uint64_t tick = st->st_ctim.tv_nsec ? FINE_TICK_NS : COARSE_TICK_NS;
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	return (double)(now.tv_sec - st->st_ctim.tv_sec) * NS_PER_S +
+		       (double)(now.tv_nsec - st->st_ctim.tv_nsec) >
+	       (double)tick;
+}
+
+static bool is_fresh_open(int flags)
+{
+	return (flags & GDSFS_OPEN_FRESH) == GDSFS_OPEN_FRESH;
+}
+
+/* Makes the kernel drop what it has cached of a file that has changed behind the mount. */
+static void revalidate(struct mount *mount, const struct open_file *file,
+		       struct fuse_file_info *info)
+{
+	struct node *node = file->inode->node;
+	bool uses_cache = !file->handle.passthrough && !file->handle.is_directory;
+	uint64_t stamp = 0;
+	struct stat st;
+
+	if (mount->tree->immutable) {
+		info->keep_cache = !file->handle.passthrough;
+		info->cache_readdir = file->handle.is_directory;
+		return;
+	}
+	if (fstat(file->handle.fd, &st) == 0)
+		stamp = stamp_of(&st);
+	/* The negative offset means attributes alone, for which the kernel never waits. */
+	if (stamp != node->attributes_stamp)
+		fuse_lowlevel_notify_inval_inode(mount->session, node_id(&mount->tree->nodes, node),
+						 -1, 0);
+	if (!uses_cache)
+		return;
+	info->keep_cache = stamp && stamp == node->data_stamp;
+	/* The library's reads go past the cache, so its open need not be the one to drop it. */
+	if (is_fresh_open(file->handle.flags))
+		info->keep_cache = true;
+	else
+		node->data_stamp = stamp && is_settled(&st) ? stamp : 0;
+}
+
+static int open_direct(struct open_file *file)
+{
+	int flags = file->handle.flags;
+
+	if (!(flags & O_DIRECT) || is_fresh_open(flags) || file->handle.is_directory)
+		return 0;
+	file->direct_fd = fd_reopen(file->handle.fd,
+				    (backing_open_flags(flags) & ~(O_TRUNC | O_APPEND)) | O_DIRECT);
+	/* A file can be created with a mode that forbids a second open. It then goes by the cache.
+	 */
+	return file->direct_fd < 0 && file->direct_fd != -EACCES ? file->direct_fd : 0;
+}
+
+static void file_free(struct open_file *file)
+{
+	if (file->listing)
+		closedir(file->listing);
+	else
+		close(file->handle.fd);
+	close_fd(&file->direct_fd);
+	caller_release(&file->opener.caller);
+	pthread_mutex_destroy(&file->listing_lock);
+	free(file);
+}
+
+static size_t descriptors_of(const struct open_file *file)
+{
+	return file->direct_fd < 0 ? 1 : 2;
+}
+
+int file_start(struct visit *visit, struct node *node, int fd, struct fuse_file_info *info)
+{
+	struct tree *tree = visit->mount->tree;
+	struct open_file *file = malloc(sizeof(*file));
+	int error;
+
+	if (!file) {
+		close(fd);
+		return -ENOMEM;
+	}
+	*file = (struct open_file){
+		.handle = {.fd = fd, .flags = info->flags, .is_directory = node->is_directory},
+		.opener = visit->actor,
+		.direct_fd = -1,
+		.fd_appends = backing_open_flags(info->flags) & O_APPEND,
+		.listing_lock = PTHREAD_MUTEX_INITIALIZER,
+	};
+	visit->actor.caller.groups = NULL;
+	error = open_direct(file);
+	visit_as_daemon(visit);
+	if (!error)
+		file->inode = open_inode_get(tree, node);
+	if (!file->inode) {
+		file_free(file);
+		return error ? error : -ENOMEM;
+	}
+	pthread_mutex_lock(&file->inode->lock);
+	passthrough_begin(visit->mount, file, info);
+	LIST_INSERT_HEAD(&file->inode->files, file, link);
+	pthread_mutex_unlock(&file->inode->lock);
+
+	file->is_mappable_writer = (info->flags & O_ACCMODE) == O_RDWR && !file->handle.passthrough;
+	count_mappable_writer(tree, file, 1);
+	tree->open_fds += descriptors_of(file);
+	revalidate(visit->mount, file, info);
+	info->fh = (uintptr_t)&file->handle;
+	return 0;
+}
+
+void file_end(struct mount *mount, struct open_file *file)
+{
+	struct open_inode *inode = file->inode;
+
+	locks_release_file(mount->tree, file);
+	count_mappable_writer(mount->tree, file, -1);
+	pthread_mutex_lock(&inode->lock);
+	LIST_REMOVE(file, link);
+	passthrough_end(mount, inode);
+	pthread_mutex_unlock(&inode->lock);
+	mount->tree->open_fds -= descriptors_of(file);
+	file_free(file);
+	open_inode_put(mount->tree, inode);
+}
+
+/* To run a program takes no right to read it, and the caller gets no descriptor. */
+static int open_program(struct visit *visit)
+{
+	int fd;
+
+	if (faccessat(AT_FDCWD, fd_path(visit->fd).text, X_OK, AT_EACCESS) < 0)
+		return -errno;
+	fd = fd_reopen(visit->fd, O_RDONLY);
+	if (fd != -EACCES)
+		return fd;
+	visit_as_daemon(visit);
+	return fd_reopen(visit->fd, O_RDONLY);
+}
+
+static int open_backing(struct visit *visit, int asked)
+{
+	int flags = backing_open_flags(asked);
+	int fd;
+
+	if (visit->node->is_directory)
+		return fd_reopen(visit->fd, O_RDONLY | O_DIRECTORY | (asked & O_NOATIME));
+	if (asked & OPEN_FOR_EXEC)
+		return open_program(visit);
+	fd = fd_reopen(visit->fd, flags);
+	/* An append-only file. */
+	if (fd == -EPERM && asked & ~flags & O_APPEND)
+		fd = fd_reopen(visit->fd, flags | O_APPEND);
+	return fd;
+}
+
+static int open_node(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+{
+	struct visit visit;
+	int result = visit_begin(&visit, request, inode);
+
+	if (!result)
+		result = open_backing(&visit, info->flags);
+	if (result >= 0)
+		result = file_start(&visit, visit.node, result, info);
+	visit_end(&visit);
+	return result;
+}
+
+void tree_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+{
+	struct mount *mount = mount_of(request);
+	int error = check_open_budget(mount->tree);
+
+	if (!error)
+		error = node_check_path(request, node_of(&mount->tree->nodes, inode));
+	if (!error)
+		error = open_node(request, inode, info);
+	if (error)
+		reply_status(request, error);
+	else if (fuse_reply_open(request, info))
+		file_end(mount, file_of(info));
+}
+
+void tree_flush(fuse_req_t request, const struct fuse_file_info *info)
+{
+	struct tree *tree = tree_of(request);
+	struct open_file *file = file_of(info);
+	int error = 0;
+
+	/* Spares every later close a round trip. Read locks then last until the file is released.
+	 */
+	if (tree->immutable) {
+		fuse_reply_err(request, ENOSYS);
+		return;
+	}
+	/* A network filesystem writes back and reports errors at each close. */
+	if ((file->handle.flags & O_ACCMODE) != O_RDONLY) {
+		int copy = fcntl(file->handle.fd, F_DUPFD_CLOEXEC, 0);
+
+		error = error_of(copy < 0 ? fdatasync(file->handle.fd) : close(copy));
+	}
+	locks_close_file(tree, file, info->lock_owner);
+	reply_status(request, error);
+}
+
+void tree_release(fuse_req_t request, const struct fuse_file_info *info)
+{
+	file_end(mount_of(request), file_of(info));
+	reply_status(request, 0);
+}

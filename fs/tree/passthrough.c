@@ -1,0 +1,137 @@
+/* Registers backing files with the kernel, where libfuse is recent enough to ask for that. */
+#include "fs/tree/passthrough.h"
+
+#include "fs/config/config.h"
+#include "fs/status/log.h"
+
+#ifdef FUSE_CAP_PASSTHROUGH
+
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <linux/magic.h>
+#include <stdatomic.h>
+#include <sys/ioctl.h>
+#include <sys/statfs.h>
+
+/*
+ * The kernel's interface, called directly because libfuse's wrappers need a request, log each
+ * failure and lose its cause.
+ */
+struct backing_map {
+	int32_t fd;
+	uint32_t flags;
+	uint64_t padding;
+};
+
+#define BACKING_OPEN _IOW(229, 1, struct backing_map)
+#define BACKING_CLOSE _IOW(229, 2, uint32_t)
+
+/* All passthrough I/O on an inode runs with the credentials of the first to open it. */
+static bool mixes_credentials(struct mount *mount, enum storage storage)
+{
+	return storage == STORAGE_NETWORK && !mount->tree->read_only &&
+	       settings_current(mount->settings)->allow_other;
+}
+
+static bool is_stacked(const struct node *root)
+{
+	struct statfs st;
+
+	return root->storage == STORAGE_FUSE ||
+	       (fstatfs(root->fd, &st) == 0 &&
+		(st.f_type == OVERLAYFS_SUPER_MAGIC || st.f_type == ECRYPTFS_SUPER_MAGIC));
+}
+
+const char *passthrough_negotiate(struct mount *mount, struct fuse_conn_info *connection)
+{
+	const struct node *root = &mount->tree->nodes.root;
+
+	if (!settings_current(mount->settings)->passthrough)
+		return "the passthrough option is off";
+	if (!(connection->capable & FUSE_CAP_PASSTHROUGH))
+		return "the kernel lacks it; it needs Linux 6.9 with CONFIG_FUSE_PASSTHROUGH";
+	if (!daemon_is_capable(&mount->tree->rights, CAP_SYS_ADMIN))
+		return "it needs CAP_SYS_ADMIN; mount as root, outside any user namespace";
+	if (mixes_credentials(mount, root->storage))
+		return "users would write to a network filesystem with each other's credentials; "
+		       "mount with ro, or without allow_other";
+	connection->want |= FUSE_CAP_PASSTHROUGH;
+	/* The kernel stacks two levels at most: leave one for an overlay above, where possible. */
+	connection->max_backing_stack_depth = is_stacked(root) ? 1 : 0;
+	return NULL;
+}
+
+/* Returns the backing id or -errno. The kernel keeps the thread's credentials, for quotas too. */
+static int register_file(struct mount *mount, const struct open_file *file)
+{
+	struct backing_map map = {.fd = file->handle.fd};
+	struct actor actor = file->opener;
+	int id;
+
+	actor.caller.capabilities |= CAPABILITY(CAP_SYS_ADMIN);
+	id = actor_enter(mount, &actor);
+	if (id < 0)
+		return id;
+	id = ioctl(fuse_session_fd(mount->session), BACKING_OPEN, &map);
+	id = id < 0 ? -errno : id;
+	actor_leave(mount, &actor);
+	return id;
+}
+
+void passthrough_begin(struct mount *mount, struct open_file *file, struct fuse_file_info *info)
+{
+	struct open_inode *inode = file->inode;
+	enum storage storage = inode->node->storage;
+
+	if (mount->tree->no_passthrough || file->handle.is_directory ||
+	    mixes_credentials(mount, storage))
+		return;
+	if (LIST_EMPTY(&inode->files)) {
+		int id = register_file(mount, file);
+
+		if (id < 0 && !atomic_exchange(&mount->tree->passthrough_failed, true))
+			log_event(mount->log, LOG_WARNING, LOG_EVERYONE,
+				  "some files go without kernel passthrough: %s", strerror(-id));
+		inode->backing_id = id < 0 ? 0 : id;
+	}
+	if (!inode->backing_id)
+		return;
+	info->backing_id = inode->backing_id;
+	/* A close does not flush the kernel's own backing file, so such writes go by the daemon's.
+	 */
+	info->direct_io = storage != STORAGE_LOCAL && (info->flags & O_ACCMODE) != O_RDONLY;
+	file->handle.passthrough = true;
+}
+
+void passthrough_end(struct mount *mount, struct open_inode *inode)
+{
+	if (!inode->backing_id || !LIST_EMPTY(&inode->files))
+		return;
+	ioctl(fuse_session_fd(mount->session), BACKING_CLOSE, &inode->backing_id);
+	inode->backing_id = 0;
+}
+
+#else
+
+const char *passthrough_negotiate(struct mount *mount, struct fuse_conn_info *connection)
+{
+	(void)connection;
+	if (!settings_current(mount->settings)->passthrough)
+		return "the passthrough option is off";
+	return "gdsfs was built with a libfuse older than 3.17; rebuild it with a newer one";
+}
+
+void passthrough_begin(struct mount *mount, struct open_file *file, struct fuse_file_info *info)
+{
+	(void)mount;
+	(void)file;
+	(void)info;
+}
+
+void passthrough_end(struct mount *mount, struct open_inode *inode)
+{
+	(void)mount;
+	(void)inode;
+}
+
+#endif

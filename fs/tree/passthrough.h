@@ -1,0 +1,15 @@
+/* Kernel passthrough: read, write and mmap go to the backing file without a request to the daemon.
+ */
+#ifndef GDSFS_TREE_PASSTHROUGH_H
+#define GDSFS_TREE_PASSTHROUGH_H
+
+#include "fs/tree/open.h"
+
+/* Asks the kernel for it, and returns NULL; or returns why it cannot be used. */
+const char *passthrough_negotiate(struct mount *mount, struct fuse_conn_info *connection);
+
+/* Call these as the daemon, with the inode's lock, while the file is not on the inode's list. */
+void passthrough_begin(struct mount *mount, struct open_file *file, struct fuse_file_info *info);
+void passthrough_end(struct mount *mount, struct open_inode *inode);
+
+#endif

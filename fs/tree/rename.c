@@ -1,0 +1,116 @@
+/*
+ * Moves and removes names. The inodes concerned are open meanwhile, so that other requests reach
+ * them whichever name holds at that moment.
+ */
+#include "fs/tree/operations.h"
+#include "fs/tree/visit.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+/* A deleted file up to this size stays reachable for the moment until the kernel forgets it. */
+#define LINGER_BYTES_MAX MIB
+
+struct subject {
+	struct node *node; /* in use; NULL if there is no such entry, or the kernel knows none */
+	struct stat st;
+};
+
+static void subject_open(const struct visit *parent, const char *name, struct subject *subject)
+{
+	struct sighting sighting;
+
+	*subject = (struct subject){0};
+	if (sight_entry(parent->mount, parent->node, name, &sighting))
+		return;
+	subject->node = node_find(&parent->mount->tree->nodes, &sighting);
+	subject->st = sighting.st;
+}
+
+/*
+ * A network filesystem does not delete a file that is open here, but hides it under another name,
+ * which would fail the rmdir that follows. So the subject lets go of it.
+ */
+static void subject_prepare_removal(const struct visit *parent, struct subject *subject)
+{
+	if (subject->node && subject->node->storage != STORAGE_LOCAL &&
+	    !subject->node->is_directory) {
+		node_close(&parent->mount->tree->nodes, subject->node);
+		subject->node = NULL;
+	}
+}
+
+/*
+ * A process may still have the inode without the daemon knowing: as its working directory, by
+ * O_PATH, or as a FIFO. So its last descriptor is kept if that holds little space.
+ */
+static void subject_removed(const struct visit *parent, const char *name,
+			    const struct subject *subject, bool any_size)
+{
+	bool was_last = S_ISDIR(subject->st.st_mode) || subject->st.st_nlink == 1;
+	bool is_small = (uint64_t)subject->st.st_blocks * S_BLKSIZE <= LINGER_BYTES_MAX;
+
+	if (subject->node)
+		node_removed(&parent->mount->tree->nodes, subject->node, parent->node, name,
+			     is_small || (was_last && any_size));
+}
+
+void tree_remove(fuse_req_t request, fuse_ino_t parent, const char *name, int flags)
+{
+	struct subject subject;
+	struct visit visit;
+	int error = visit_begin(&visit, request, parent);
+
+	if (!error) {
+		subject_open(&visit, name, &subject);
+		subject_prepare_removal(&visit, &subject);
+		error = error_of(unlinkat(visit.fd, name, flags));
+		if (!error)
+			subject_removed(&visit, name, &subject, false);
+		node_close(&visit.mount->tree->nodes, subject.node);
+	}
+	visit_end(&visit);
+	reply_status(request, error);
+}
+
+static int move(const struct visit *from, const char *name, const struct visit *to,
+		const char *new_name, unsigned int flags)
+{
+	struct nodes *nodes = &from->mount->tree->nodes;
+	struct subject source, target;
+	int error;
+
+	subject_open(from, name, &source);
+	subject_open(to, new_name, &target);
+	if (!(flags & RENAME_EXCHANGE))
+		subject_prepare_removal(to, &target);
+	error = error_of(renameat2(from->fd, name, to->fd, new_name, flags));
+	if (!error && source.node != target.node) {
+		/* An open that found the replaced file a moment ago must still get it. */
+		if (!(flags & RENAME_EXCHANGE))
+			subject_removed(to, new_name, &target, true);
+		else if (target.node)
+			node_moved(nodes, target.node, from->node, name);
+		if (source.node)
+			node_moved(nodes, source.node, to->node, new_name);
+	}
+	node_close(nodes, source.node);
+	node_close(nodes, target.node);
+	return error;
+}
+
+void tree_rename(fuse_req_t request, fuse_ino_t parent, const char *name, fuse_ino_t new_parent,
+		 const char *new_name, unsigned int flags)
+{
+	struct visit from, to;
+	int error = visit_open(&from, request, parent);
+
+	if (!error) {
+		error = visit_begin(&to, request, new_parent);
+		if (!error)
+			error = move(&from, name, &to, new_name, flags);
+		visit_end(&to);
+	}
+	visit_end(&from);
+	reply_status(request, error);
+}

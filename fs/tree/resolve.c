@@ -1,0 +1,263 @@
+/* Reopens nodes by name, and notices names that have changed behind the mount. */
+#include "fs/tree/resolve.h"
+
+#include "fs/tree/tree.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <string.h>
+#include <sys/statfs.h>
+
+#ifndef AT_HANDLE_FID
+#define AT_HANDLE_FID 0x200 /* Linux 6.5: a handle that only identifies, on any filesystem */
+#endif
+
+#define CHECKED_LEVELS_MAX 256
+
+static enum storage storage_of(int fd)
+{
+	static const uint32_t network[] = {
+		NFS_SUPER_MAGIC, V9FS_MAGIC, AFS_SUPER_MAGIC, AFS_FS_MAGIC, 0xFF534D42, /* CIFS */
+		0xFE534D42,								/* SMB2 */
+		0x00C36400,								/* Ceph */
+		0x0BD00BD0,								/* Lustre */
+		0x47504653,								/* GPFS */
+		0x19830326,								/* BeeGFS */
+		0x18031977,								/* WekaFS */
+	};
+	struct statfs st;
+
+	if (fstatfs(fd, &st) < 0)
+		return STORAGE_NETWORK;
+	for (size_t i = 0; i < ARRAY_SIZE(network); i++)
+		if ((uint32_t)st.f_type == network[i])
+			return STORAGE_NETWORK;
+	return st.f_type == 0x65735546 ? STORAGE_FUSE : STORAGE_LOCAL;
+}
+
+/*
+ * Filesystems give a deleted file's number to the next new one, but not its file handle. FUSE's
+ * handles are of no use: they change whenever the kernel drops the inode from its cache.
+ */
+static uint64_t generation_of(const struct sighting *sighting)
+{
+	union {
+		struct file_handle handle;
+		char room[sizeof(struct file_handle) + MAX_HANDLE_SZ];
+	} buffer = {.handle.handle_bytes = MAX_HANDLE_SZ};
+	struct file_handle *handle = &buffer.handle;
+	uint64_t hash = hash_mix(0, sighting->st.st_mode & S_IFMT);
+	int mount_id;
+
+	if (name_to_handle_at(sighting->fd, "", handle, &mount_id, AT_EMPTY_PATH) < 0 &&
+	    name_to_handle_at(sighting->fd, "", handle, &mount_id, AT_EMPTY_PATH | AT_HANDLE_FID) <
+		    0)
+		return hash;
+	for (unsigned int i = 0; sighting->storage != STORAGE_FUSE && i < handle->handle_bytes; i++)
+		hash = hash_mix(hash, handle->f_handle[i]);
+	return hash_mix(hash, (uint64_t)mount_id);
+}
+
+int sight_fd(const struct node *near, struct sighting *sighting)
+{
+	if (fstat(sighting->fd, &sighting->st) < 0)
+		return -errno;
+	sighting->storage = near && near->identity.device == sighting->st.st_dev
+				    ? (enum storage)near->storage
+				    : storage_of(sighting->fd);
+	sighting->identity = (struct identity){.device = sighting->st.st_dev,
+					       .inode = sighting->st.st_ino,
+					       .generation = generation_of(sighting)};
+	return 0;
+}
+
+int sight_entry(struct mount *mount, const struct node *parent, const char *name,
+		struct sighting *sighting)
+{
+	int error;
+
+	*sighting = (struct sighting){.fd = -1, .begun_ns = now_ns()};
+	if (is_dot_or_dot_dot(name))
+		return -ENOENT;
+	sighting->fd = openat(parent->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	if (sighting->fd < 0)
+		return -errno;
+	error = sight_fd(parent, sighting);
+	/* The mount itself, bound into its backing directory. */
+	if (!error && sighting->st.st_dev == mount->device)
+		error = -ELOOP;
+	if (error)
+		close_fd(&sighting->fd);
+	return error;
+}
+
+/* A server that squashes root refuses the daemon what it allows the directory's owner. */
+static int sight_as_owner(struct mount *mount, const struct node *parent, const char *name,
+			  struct sighting *sighting)
+{
+	struct stat st;
+	int error;
+
+	if (!mount->tree->rights.can_switch || fstat(parent->fd, &st) < 0 ||
+	    caller_enter(mount, &(struct caller){.uid = st.st_uid, .gid = st.st_gid}))
+		return -EACCES;
+	error = sight_entry(mount, parent, name, sighting);
+	caller_leave(mount);
+	return error;
+}
+
+/* Makes the thread a user of the node, if the name in the open directory leads to it. */
+static int open_at(struct mount *mount, struct node *node, const struct place *place)
+{
+	struct sighting sighting;
+	int error = sight_entry(mount, place->parent, place->name, &sighting);
+
+	if (error == -EACCES)
+		error = sight_as_owner(mount, place->parent, place->name, &sighting);
+	if (error)
+		return error == -ENOENT ? -ESTALE : error;
+	if (memcmp(&sighting.identity, &node->identity, sizeof(node->identity)) != 0) {
+		close(sighting.fd);
+		return -ESTALE;
+	}
+	node_adopt(&mount->tree->nodes, node, sighting.fd);
+	return 0;
+}
+
+/* Whether a rename or removal through the mount has got ahead of an attempt to open the node. */
+static bool was_overtaken(struct nodes *nodes, const struct node *node, const struct place *tried)
+{
+	bool overtaken;
+
+	pthread_mutex_lock(&nodes->lock);
+	overtaken = node->fd >= 0 || node->parent != tried->parent ||
+		    strcmp(node->name, tried->name) != 0;
+	pthread_mutex_unlock(&nodes->lock);
+	return overtaken;
+}
+
+/* Returns 1 if it made the thread a user of the child, 0 to start again, or -errno. */
+static int open_child(struct mount *mount, const struct node *parent, struct node *child)
+{
+	struct nodes *nodes = &mount->tree->nodes;
+	struct place place;
+	int result = 0;
+
+	node_place(nodes, child, &place);
+	if (place.parent && place.parent == parent) {
+		result = open_at(mount, child, &place);
+		if (!result)
+			result = 1;
+		else if (result == -ESTALE && was_overtaken(nodes, child, &place))
+			result = 0;
+	}
+	node_drop(nodes, place.parent);
+	return result;
+}
+
+int node_open(struct mount *mount, struct node *node)
+{
+	struct nodes *nodes = &mount->tree->nodes;
+	struct node *reached = NULL; /* in use, so that the next step finds it open */
+
+	for (;;) {
+		struct node *next;
+		struct node *nearest = node_use_nearest(nodes, node, &next);
+		int result;
+
+		node_close(nodes, reached);
+		if (!next)
+			return nearest ? 0 : -ESTALE;
+		result = open_child(mount, nearest, next);
+		reached = result > 0 ? next : NULL;
+		node_drop(nodes, next);
+		node_close(nodes, nearest);
+		if (result < 0 || reached == node)
+			return result < 0 ? result : 0;
+	}
+}
+
+static bool name_has_changed(struct mount *mount, struct node *node, const struct place *place)
+{
+	struct stat st;
+	bool changed;
+
+	if (node_open(mount, place->parent))
+		return false; /* the check of a higher level will tell */
+	if (fstatat(place->parent->fd, place->name, &st, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) < 0)
+		changed = errno == ENOENT || errno == ESTALE;
+	else
+		changed = st.st_ino != node->identity.inode || st.st_dev != node->identity.device;
+	node_close(&mount->tree->nodes, place->parent);
+	return changed;
+}
+
+static bool path_has_changed(struct mount *mount, struct node *node)
+{
+	struct nodes *nodes = &mount->tree->nodes;
+	struct node *held = NULL;
+	bool changed = false;
+
+	for (int level = 0; node && node != &nodes->root && !changed && level < CHECKED_LEVELS_MAX;
+	     level++) {
+		struct place place;
+
+		node_place(nodes, node, &place);
+		changed = place.alias_may_be_cached || (place.parent && place.name_may_be_cached &&
+							name_has_changed(mount, node, &place));
+		node_drop(nodes, held);
+		node = held = place.parent;
+	}
+	node_drop(nodes, held);
+	return changed;
+}
+
+/* Returns whether the thread was being waited for, and ends the wait if asked. */
+static bool find_retry(struct retries *retries, pid_t thread, bool end)
+{
+	uint64_t now = now_ns();
+	bool found = false;
+
+	if (now >= retries->until_ns)
+		return false;
+	pthread_mutex_lock(&retries->lock);
+	for (struct retry *slot = retries->slots; !found && slot < retries->slots + RETRY_SLOTS;
+	     slot++) {
+		found = slot->thread == thread && now < slot->until_ns;
+		if (found && end)
+			slot->until_ns = 0;
+	}
+	pthread_mutex_unlock(&retries->lock);
+	return found;
+}
+
+static void expect_retry(struct retries *retries, pid_t thread)
+{
+	struct retry *oldest = retries->slots;
+
+	pthread_mutex_lock(&retries->lock);
+	for (struct retry *slot = retries->slots; slot < retries->slots + RETRY_SLOTS; slot++)
+		if (slot->until_ns < oldest->until_ns)
+			oldest = slot;
+	*oldest = (struct retry){.thread = thread, .until_ns = now_ns() + NS_PER_S};
+	retries->until_ns = oldest->until_ns;
+	pthread_mutex_unlock(&retries->lock);
+}
+
+bool is_repeated_request(fuse_req_t request)
+{
+	return find_retry(&tree_of(request)->retries, fuse_req_ctx(request)->pid, false);
+}
+
+int node_check_path(fuse_req_t request, struct node *node)
+{
+	struct tree *tree = tree_of(request);
+	pid_t thread = fuse_req_ctx(request)->pid;
+
+	if (tree->immutable || find_retry(&tree->retries, thread, true) ||
+	    !path_has_changed(mount_of(request), node))
+		return 0;
+	expect_retry(&tree->retries, thread);
+	return -ESTALE;
+}

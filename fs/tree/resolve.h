@@ -1,0 +1,42 @@
+/*
+ * Finds backing inodes. It follows one name at a time from an open directory, never a symlink and
+ * never "..", and checks that it has reached the inode that it expected.
+ */
+#ifndef GDSFS_TREE_RESOLVE_H
+#define GDSFS_TREE_RESOLVE_H
+
+#include "fs/tree/nodes.h"
+
+#define RETRY_SLOTS 64
+
+/* The threads that were told ESTALE, and whose system call the kernel is therefore repeating. */
+struct retries {
+	pthread_mutex_t lock; /* guards all that follows */
+	struct retry {
+		pid_t thread;
+		uint64_t until_ns;
+	} slots[RETRY_SLOTS];
+	_Atomic uint64_t until_ns; /* the latest of them, also read without the lock */
+};
+
+/* Fills in what sighting->fd refers to. `near` is the node or its parent, or NULL. */
+int sight_fd(const struct node *near, struct sighting *sighting);
+/* Opens and describes an entry. The thread must be a user of `parent`. */
+int sight_entry(struct mount *mount, const struct node *parent, const char *name,
+		struct sighting *sighting);
+
+/*
+ * Makes the thread a user of node->fd until node_close. Call it as the daemon. Returns -ESTALE if
+ * the node's name no longer leads to it, which makes the kernel look the path up afresh.
+ */
+int node_open(struct mount *mount, struct node *node);
+
+/*
+ * Returns -ESTALE if the kernel may have reached the node by a cached name that has changed behind
+ * the mount. The repeated request passes: it may rightly mean this node, as a path from a moved
+ * working directory does.
+ */
+int node_check_path(fuse_req_t request, struct node *node);
+bool is_repeated_request(fuse_req_t request);
+
+#endif

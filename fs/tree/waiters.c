@@ -1,0 +1,113 @@
+/* Runs blocking waits, and breaks them off when the caller is interrupted. */
+#include "fs/tree/waiters.h"
+
+#include "engine/base/threads.h"
+#include "fs/tree/tree.h"
+
+#include <stdlib.h>
+
+#define WAITERS_MAX 4096
+
+#ifndef sigev_notify_thread_id
+#define sigev_notify_thread_id _sigev_un._tid
+#endif
+
+/* One signal could arrive just before the wait begins, so the alarm rings until it is deleted. */
+static void break_off(struct waiter *waiter, int verdict)
+{
+	struct itimerspec ringing = {.it_value.tv_nsec = 1, .it_interval.tv_nsec = 2 * NS_PER_MS};
+
+	waiter->verdict = verdict;
+	timer_settime(waiter->alarm, 0, &ringing, NULL);
+}
+
+static void on_interrupt(fuse_req_t request, void *waiter)
+{
+	(void)request;
+	break_off(waiter, -EINTR);
+}
+
+static void set_waking(int how)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, WAKE_SIGNAL);
+	pthread_sigmask(how, &signals, NULL);
+}
+
+static int wait_until_told(struct waiters *waiters, struct waiter *waiter)
+{
+	struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = WAKE_SIGNAL};
+	int error = -EINTR;
+
+	event.sigev_notify_thread_id = gettid();
+	if (timer_create(CLOCK_MONOTONIC, &event, &waiter->alarm) < 0)
+		return -ENOLCK;
+	pthread_mutex_lock(&waiters->lock);
+	LIST_INSERT_HEAD(&waiters->waiting, waiter, link);
+	waiter->verdict = waiters->stopping ? -ENOTCONN : 0;
+	pthread_mutex_unlock(&waiters->lock);
+	fuse_req_interrupt_func(waiter->request, on_interrupt, waiter);
+
+	set_waking(SIG_UNBLOCK);
+	while (error == -EINTR && !waiter->verdict)
+		error = waiter->wait(waiter);
+	set_waking(SIG_BLOCK);
+
+	fuse_req_interrupt_func(waiter->request, NULL, NULL);
+	pthread_mutex_lock(&waiters->lock);
+	LIST_REMOVE(waiter, link);
+	pthread_mutex_unlock(&waiters->lock);
+	timer_delete(waiter->alarm);
+	return error == -EINTR ? waiter->verdict : error;
+}
+
+static void answer(struct waiters *waiters, struct waiter *waiter, int error)
+{
+	if (waiter->finish)
+		waiter->finish(waiter);
+	reply_status(waiter->request, error);
+	free(waiter);
+	pthread_mutex_lock(&waiters->lock);
+	waiters->count--;
+	pthread_cond_broadcast(&waiters->ended);
+	pthread_mutex_unlock(&waiters->lock);
+}
+
+static void *run(void *argument)
+{
+	struct waiter *waiter = argument;
+	struct waiters *waiters = &tree_of(waiter->request)->waiters;
+
+	answer(waiters, waiter, wait_until_told(waiters, waiter));
+	return NULL;
+}
+
+void waiter_start(struct waiter *waiter)
+{
+	struct waiters *waiters = &tree_of(waiter->request)->waiters;
+	pthread_t thread;
+	bool has_room;
+
+	pthread_mutex_lock(&waiters->lock);
+	has_room = ++waiters->count <= WAITERS_MAX;
+	pthread_mutex_unlock(&waiters->lock);
+	if (has_room && thread_start(&thread, "gdsfs-lock", run, waiter) == 0)
+		pthread_detach(thread);
+	else
+		answer(waiters, waiter, -ENOLCK);
+}
+
+void waiters_stop(struct waiters *waiters)
+{
+	struct waiter *waiter;
+
+	pthread_mutex_lock(&waiters->lock);
+	waiters->stopping = true;
+	LIST_FOREACH(waiter, &waiters->waiting, link)
+		break_off(waiter, -ENOTCONN);
+	while (waiters->count)
+		pthread_cond_wait(&waiters->ended, &waiters->lock);
+	pthread_mutex_unlock(&waiters->lock);
+}

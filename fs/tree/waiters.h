@@ -1,0 +1,39 @@
+/* Waits for locks, each on a thread of its own, so that waiters cannot use up the FUSE threads. */
+#ifndef GDSFS_TREE_WAITERS_H
+#define GDSFS_TREE_WAITERS_H
+
+#include "fs/mount.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <sys/queue.h>
+#include <time.h>
+
+/* Embed it at the start of memory from malloc, which is freed after the reply. */
+struct waiter {
+	fuse_req_t request;
+	/* Blocks until it has the lock, and returns 0 or -errno. A signal ends it with -EINTR. */
+	int (*wait)(struct waiter *waiter);
+	/* Runs before the reply, even if `wait` did not. May be NULL. */
+	void (*finish)(struct waiter *waiter);
+
+	/* The rest is private. */
+	timer_t alarm;
+	_Atomic int verdict; /* the error with which to give up, or 0 */
+	LIST_ENTRY(waiter) link;
+};
+
+struct waiters {
+	pthread_mutex_t lock; /* guards all that follows */
+	pthread_cond_t ended;
+	LIST_HEAD(, waiter) waiting;
+	unsigned int count; /* of threads */
+	bool stopping;
+};
+
+/* Takes the waiter, and replies to its request, now or later. */
+void waiter_start(struct waiter *waiter);
+/* Ends every wait, and returns when all are answered. */
+void waiters_stop(struct waiters *waiters);
+
+#endif

@@ -1,0 +1,115 @@
+/* Passes extended attributes through, ACLs among them. */
+#include "engine/base/fd.h"
+#include "fs/transfer/transfer.h"
+#include "fs/tree/operations.h"
+#include "fs/tree/visit.h"
+
+#include <linux/limits.h>
+#include <stdlib.h>
+#include <sys/xattr.h>
+
+static bool is_acl(const char *name)
+{
+	return strcmp(name, "system.posix_acl_access") == 0 ||
+	       strcmp(name, "system.posix_acl_default") == 0;
+}
+
+/* The kernel reads and removes it for its own ends, in the name of whoever writes the file. */
+static bool is_file_capability(const char *name)
+{
+	return strcmp(name, "security.capability") == 0;
+}
+
+/* `length` is that of the value, or -errno. A size of 0 asks only for the length. */
+static void reply_value(fuse_req_t request, const char *value, ssize_t length, size_t size)
+{
+	if (length < 0)
+		reply_status(request, (int)length);
+	else if (!size)
+		fuse_reply_xattr(request, (size_t)length);
+	else if ((size_t)length > size)
+		reply_status(request, -ERANGE);
+	else
+		fuse_reply_buf(request, value, (size_t)length);
+}
+
+void tree_getxattr(fuse_req_t request, fuse_ino_t inode, const char *name, size_t size)
+{
+	char *value = malloc(size + 1);
+	struct visit visit;
+	ssize_t length = visit_open(&visit, request, inode);
+
+	if (!length && !value)
+		length = -ENOMEM;
+	/* Anyone may read these two, and the kernel does so all the time. */
+	if (!length && !is_acl(name) && !is_file_capability(name))
+		length = visit_as_caller(&visit);
+	if (!length) {
+		length = getxattr(fd_path(visit.fd).text, name, value, size);
+		length = length < 0 ? -errno : length;
+	}
+	visit_end(&visit);
+	/* Any other answer would fail the kernel's permission checks on a filesystem without ACLs.
+	 */
+	if (length == -EOPNOTSUPP && is_acl(name))
+		length = -ENODATA;
+	reply_value(request, value, length, size);
+	free(value);
+}
+
+/* Takes the mount's own names out of a list, and returns its new length. */
+static ssize_t hide_own_names(char *list, size_t length)
+{
+	size_t kept = 0;
+
+	for (size_t at = 0, size; at < length; at += size) {
+		size = strlen(list + at) + 1;
+		if (strncmp(list + at, XATTR_PREFIX, strlen(XATTR_PREFIX)) == 0)
+			continue;
+		memmove(list + kept, list + at, size);
+		kept += size;
+	}
+	return (ssize_t)kept;
+}
+
+void tree_listxattr(fuse_req_t request, fuse_ino_t inode, size_t size)
+{
+	char *list = malloc(XATTR_LIST_MAX);
+	struct visit visit;
+	ssize_t length = visit_begin(&visit, request, inode);
+
+	if (!length && !list)
+		length = -ENOMEM;
+	if (!length) {
+		length = listxattr(fd_path(visit.fd).text, list, XATTR_LIST_MAX);
+		length = length < 0 ? -errno : hide_own_names(list, (size_t)length);
+	}
+	visit_end(&visit);
+	reply_value(request, list, length, size);
+	free(list);
+}
+
+void tree_setxattr(fuse_req_t request, fuse_ino_t inode, const char *name, const char *value,
+		   size_t size, int flags)
+{
+	struct visit visit;
+	int error = visit_begin(&visit, request, inode);
+
+	if (!error)
+		error = error_of(setxattr(fd_path(visit.fd).text, name, value, size, flags));
+	visit_end(&visit);
+	reply_status(request, error);
+}
+
+void tree_removexattr(fuse_req_t request, fuse_ino_t inode, const char *name)
+{
+	struct visit visit;
+	int error = visit_open(&visit, request, inode);
+
+	if (!error && !is_file_capability(name))
+		error = visit_as_caller(&visit);
+	if (!error)
+		error = error_of(removexattr(fd_path(visit.fd).text, name));
+	visit_end(&visit);
+	reply_status(request, error);
+}
