@@ -1,7 +1,15 @@
 # The shared helpers, the engine, and the worker that hosts it.
 
 BASE_LIBRARY := $(BUILD)/obj/base.a
+ENGINE_LIBRARY := $(BUILD)/obj/engine.a
+WORKER := $(BUILD)/libexec/gdsfs/gdsfs-worker
 
 $(BASE_LIBRARY): $(call objects,engine/base/*.c)
+$(ENGINE_LIBRARY): $(call objects,engine/*.c engine/cuda/*.c engine/dma/*.c engine/pins/*.c \
+	engine/routes/*.c)
 
-all: $(BASE_LIBRARY)
+$(WORKER): $(call objects,engine/worker/*.c) $(ENGINE_LIBRARY) $(BASE_LIBRARY)
+	mkdir -p $(@D)
+	$(LINK) -luring $(JSON_LIBS) -ldl
+
+all: $(WORKER)

@@ -4,6 +4,7 @@
 #include "engine/base/machine.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -93,39 +94,80 @@ static enum verdict by_reading(int fd, uint64_t offset, uint64_t length)
 	return errno == EAGAIN ? ABSENT : UNKNOWN;
 }
 
-static void judge_cells(struct residency *residency, uint64_t position, int fd, uint64_t offset,
-			uint64_t length)
+static enum verdict judge(int fd, uint64_t offset, uint64_t length)
 {
-	uint64_t size = cell_size(residency), end = min_u64(position + length, residency->total);
+	enum verdict verdict = by_cachestat(fd, offset, min_u64(length, SAMPLE_SIZE));
 
-	for (uint64_t cell = position / size; cell * size < end; cell++) {
-		uint64_t middle = cell * size + cell_length(residency, cell) / 2;
-		uint64_t at = offset + (middle - position), rest = end - middle;
-		enum verdict verdict = ABSENT;
+	if (verdict == UNKNOWN)
+		verdict = by_mincore(fd, offset, min_u64(length, SAMPLE_SIZE));
+	return verdict == UNKNOWN ? by_reading(fd, offset, length) : verdict;
+}
 
-		if (middle < position || middle >= end)
-			continue;
-		if (fd >= 0)
-			verdict = by_cachestat(fd, at, min_u64(rest, SAMPLE_SIZE));
-		if (verdict == UNKNOWN)
-			verdict = by_mincore(fd, at, min_u64(rest, SAMPLE_SIZE));
-		if (verdict == UNKNOWN)
-			verdict = by_reading(fd, at, min_u64(rest, size / 2));
-		if (verdict == ABSENT)
+/* Samples each cell from its middle on. Returns whether any is absent. */
+static bool probe_cells(struct residency *residency, const struct extent *extent)
+{
+	uint64_t size = cell_size(residency), position = 0;
+	bool any_absent = false;
+
+	for (uint64_t cell = 0; cell * size < residency->total; cell++) {
+		uint64_t middle = cell * size + cell_length(residency, cell) / 2, skip;
+
+		while (position + extent->length <= middle)
+			position += extent++->length;
+		skip = middle - position;
+		if (judge(extent->fd, extent->offset + skip,
+			  min_u64(extent->length - skip, size / 2)) == ABSENT) {
 			residency->absent[cell / 8] |= (uint8_t)(1U << cell % 8);
+			any_absent = true;
+		}
+	}
+	return any_absent;
+}
+
+static bool always_keeps_cached(const struct extent *extent)
+{
+	if ((uint64_t)extent->file->st_size < SMALL_REQUEST)
+		return true;
+	switch (storage_kind_of(extent->fd)) {
+	case STORAGE_MEMORY:
+		return true;
+	case STORAGE_REMOTE:
+		/* What fits is kept, so that the node's other ranks and restarts fetch it once. */
+		return (uint64_t)extent->file->st_size <= memory_limit() / 2;
+	default:
+		return false;
 	}
 }
 
-void residency_probe(struct residency *residency, uint64_t position, int fd, uint64_t offset,
-		     uint64_t length)
+void residency_survey(struct residency *residency, const struct extent *extents, size_t count,
+		      struct history *history, uint64_t budget)
 {
-	if (fd >= 0)
-		judge_cells(residency, position, fd, offset, length);
+	uint64_t to_keep = 0;
+	bool always = false;
+	int judged_fd = -1;
+
+	*residency = (struct residency){0};
+	for (size_t i = 0; i < count; i++)
+		residency->total += min_u64(extents[i].length, INT64_MAX - residency->total);
+	if (residency->total < SMALL_REQUEST || !probe_cells(residency, extents))
+		return;
+	for (const struct extent *extent = extents; extent < extents + count; extent++) {
+		if (!extent->length)
+			continue;
+		if (extent->fd != judged_fd)
+			always = always_keeps_cached(extent);
+		judged_fd = extent->fd;
+		if (always || (history && history_is_repeat(history, extent->file, extent->offset,
+							    extent->length, budget)))
+			to_keep += extent->length;
+	}
+	residency->keep_cached = to_keep > residency->total / 2;
 }
 
-void residency_mark_absent(struct residency *residency, uint64_t position, uint64_t length)
+void residency_set_absent(struct residency *residency, uint64_t total)
 {
-	judge_cells(residency, position, -1, 0, length);
+	*residency = (struct residency){.total = total};
+	memset(residency->absent, 0xff, sizeof(residency->absent));
 }
 
 bool residency_is_cached(const struct residency *residency, uint64_t position)
@@ -143,17 +185,4 @@ uint64_t residency_cached_bytes(const struct residency *residency)
 		if (residency_is_cached(residency, cell * size))
 			bytes += cell_length(residency, cell);
 	return bytes;
-}
-
-bool prefers_direct_reads(int fd, uint64_t file_size)
-{
-	switch (storage_kind_of(fd)) {
-	case STORAGE_MEMORY:
-		return false;
-	case STORAGE_REMOTE:
-		/* What fits is kept, so that the node's other ranks and restarts fetch it once. */
-		return file_size > memory_limit() / 2;
-	default:
-		return true;
-	}
 }

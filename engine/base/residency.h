@@ -5,7 +5,7 @@
 #ifndef GDSFS_BASE_RESIDENCY_H
 #define GDSFS_BASE_RESIDENCY_H
 
-#include "engine/base/util.h"
+#include "engine/base/history.h"
 
 #define RESIDENCY_CELLS 256
 /* A request below this goes through the page cache whatever it holds, so needs no probe. */
@@ -15,17 +15,27 @@
 struct residency {
 	uint64_t total; /* bytes in the request */
 	uint8_t absent[RESIDENCY_CELLS / 8];
+	uint64_t keep_cached; /* what is absent should be read into the page cache, not past it */
 };
 
-/* Judges the cells whose sample falls in this range, which starts `position` into the request. */
-void residency_probe(struct residency *residency, uint64_t position, int fd, uint64_t offset,
-		     uint64_t length);
-/* The same, for a range that is known not to be cached. */
-void residency_mark_absent(struct residency *residency, uint64_t position, uint64_t length);
+/* A range of a request, cut short at the end of its file. */
+struct extent {
+	int fd;
+	const struct stat *file;
+	uint64_t offset;
+	uint64_t length;
+};
+
+/*
+ * `budget` is the most that may be kept cached for being read again. Without a `history`, it only
+ * looks, and nothing is remembered.
+ */
+void residency_survey(struct residency *residency, const struct extent *extents, size_t count,
+		      struct history *history, uint64_t budget);
+/* For a request of which nothing is cached. */
+void residency_set_absent(struct residency *residency, uint64_t total);
+
 bool residency_is_cached(const struct residency *residency, uint64_t position);
 uint64_t residency_cached_bytes(const struct residency *residency);
-
-/* Whether uncached data of a file this large is better read with O_DIRECT than kept cached. */
-bool prefers_direct_reads(int fd, uint64_t file_size);
 
 #endif

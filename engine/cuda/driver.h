@@ -2,9 +2,16 @@
 #ifndef GDSFS_CUDA_DRIVER_H
 #define GDSFS_CUDA_DRIVER_H
 
+#include "engine/cuda/watch.h"
+
 #include <cuda.h>
 #include <stdbool.h>
 #include <stdint.h>
+
+/* CUDA 12's header defaults to the first version, which takes a MIG instance for its whole GPU. */
+#ifndef cuDeviceGetUuid
+#define cuDeviceGetUuid cuDeviceGetUuid_v2
+#endif
 
 /* Each is in every CUDA 12 and 13 driver, under the versioned name that cuda.h gives it. */
 #define CUDA_FUNCTIONS(X)                    \
@@ -44,5 +51,35 @@
 	X(cuEventRecord)                     \
 	X(cuEventQuery)                      \
 	X(cuEventSynchronize)
+
+#define CUDA_POINTER(function) __typeof__(function) *(function);
+struct cuda_functions {
+	CUDA_FUNCTIONS(CUDA_POINTER)
+};
+
+/* Valid once cuda_attach or cuda_start has succeeded. */
+extern struct cuda_functions cuda_functions;
+
+/* Calls the driver: CUDA(cuEventQuery, event). */
+#define CUDA(function, ...)                                              \
+	({                                                               \
+		int ticket_ = watch_begin();                             \
+		CUresult result_ = cuda_functions.function(__VA_ARGS__); \
+		watch_end(ticket_);                                      \
+		result_;                                                 \
+	})
+
+/* Whether the process has the driver loaded already. It neither loads nor initialises it. */
+bool cuda_attach(void);
+/*
+ * Loads and initialises the driver, from `library` unless that is empty. Returns 0, or -ENODEV
+ * with the cause in `why`.
+ */
+int cuda_start(const char *library, char *why, size_t why_size);
+
+const char *cuda_error_name(CUresult result);
+/* 0, -ENOMEM, -ENODEV or -EIO. */
+int cuda_errno(CUresult result);
+int cuda_device_uuid(CUdevice device, uint8_t uuid[16]);
 
 #endif

@@ -1,0 +1,52 @@
+/* The memories that an engine has met, with the staging and the lanes of each. */
+#ifndef GDSFS_ENGINE_DEVICE_H
+#define GDSFS_ENGINE_DEVICE_H
+
+#include "engine/base/parse.h"
+#include "engine/base/threads.h"
+#include "engine/cuda/driver.h"
+#include "engine/engine.h"
+
+struct device {
+	struct engine *engine;
+	CUcontext context; /* NULL for host memory */
+	unsigned long long context_id;
+	CUdevice gpu;
+	uint8_t uuid[UUID_SIZE];
+	bool retained;	    /* holds a reference on the GPU's primary context */
+	atomic_bool broken; /* by a sticky error, which only a new context mends */
+	struct staging *staging;
+
+	/* Guarded by the engine's lock. */
+	SLIST_HEAD(, lane) idle_lanes;
+	unsigned int idle_lane_count;
+	SLIST_ENTRY(device) link;
+};
+
+struct engine {
+	struct tuning tuning; /* with no zero left */
+	struct pins *pins;
+	struct dma *dma;
+	struct thread_pool *copiers; /* for cached I/O, which only needs CPUs */
+	struct thread_pool *waiters; /* for I/O that waits on storage */
+	atomic_bool ring_refused;
+	struct device host;
+
+	pthread_mutex_t lock;
+	SLIST_HEAD(, device) gpus; /* guarded by `lock` */
+};
+
+/* Finds or adds the device for a context of the application's, or for the primary one if NULL. */
+int engine_gpu(struct engine *engine, CUdevice gpu, CUcontext context, struct device **device);
+
+/*
+ * Makes the device's context current, in a capture mode that leaves other threads' graph captures
+ * alone, until device_leave puts both back. They do nothing for host memory.
+ */
+int device_enter(struct device *device, CUstreamCaptureMode *saved);
+void device_leave(struct device *device, CUstreamCaptureMode saved);
+
+/* Readies the staging memory of one large job ahead of time. */
+void device_warm(struct device *device);
+
+#endif

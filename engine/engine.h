@@ -1,0 +1,62 @@
+/*
+ * The engine moves bytes between file descriptors and memory. A job runs on the thread that
+ * submits it, which makes all of its CUDA calls, while the engine's threads do the file I/O.
+ */
+#ifndef GDSFS_ENGINE_ENGINE_H
+#define GDSFS_ENGINE_ENGINE_H
+
+#include "engine/base/counts.h"
+#include "engine/base/residency.h"
+#include "engine/base/tuning.h"
+#include "engine/file.h"
+
+#include <stdatomic.h>
+
+struct range {
+	struct engine_file *file;
+	uint64_t file_offset;
+	uint64_t address; /* in the job's device */
+	uint64_t length;
+	uint64_t bytes; /* out: moved, from its start with no gap */
+	int error;	/* out: 0 or -errno */
+};
+
+enum dma_policy {
+	DMA_NEVER,
+	DMA_IF_SUITED,
+	DMA_OR_FAIL
+};
+
+struct job {
+	struct range *ranges;
+	size_t count;
+	bool write;
+	bool append;  /* as if every file had O_APPEND */
+	bool durable; /* as if every file had O_SYNC */
+	enum dma_policy dma;
+	struct dma_buffer *dma_buffer; /* the registered memory that holds every range, or NULL */
+	struct residency residency;    /* of reads */
+	/* Another thread may set this to -errno. The job then stops, though not before it began. */
+	const atomic_int *stop;
+	struct outcome outcome; /* out */
+};
+
+/* Host memory, or a CUDA context. It lasts as long as its engine. */
+struct device;
+struct engine;
+
+/* The last two are optional, and must outlive the engine. Starts no thread, and loads nothing. */
+struct pins;
+struct dma;
+struct engine *engine_create(const struct tuning *tuning, struct pins *pins, struct dma *dma);
+/* No job may be running. Takes NULL. */
+void engine_destroy(struct engine *engine);
+
+/* Jobs on host memory never call CUDA, nor wait for anything that does. */
+struct device *engine_host(struct engine *engine);
+uint64_t engine_staging_bytes(struct engine *engine);
+
+/* Returns when nothing touches the job's memory any more. Each range gets its own result. */
+void engine_run(struct device *device, struct job *job);
+
+#endif

@@ -1,0 +1,42 @@
+/* A file as the engine sees it: a buffered descriptor, and O_DIRECT twins opened on demand. */
+#ifndef GDSFS_ENGINE_FILE_H
+#define GDSFS_ENGINE_FILE_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum sync_mode {
+	SYNC_NONE,
+	SYNC_DATA,
+	SYNC_ALL
+};
+
+/* Several jobs may use one at the same time. */
+struct engine_file {
+	int fd; /* borrowed; never O_DIRECT, unless it takes any alignment */
+	bool append;
+	bool pinnable; /* the pinned route may keep it mapped */
+	enum sync_mode sync;
+
+	pthread_mutex_t lock; /* guards all that follows */
+	struct direct_twin {
+		bool tried;
+		int fd;
+	} direct[2];	    /* for reads, and for writes */
+	uint32_t alignment; /* of O_DIRECT offsets, lengths and addresses, once a twin is open */
+
+	struct dma_file *dma; /* of the dma route, which needs the file to serve one job only */
+};
+
+/* Takes O_APPEND, O_SYNC and O_DSYNC from `open_flags`. */
+void engine_file_init(struct engine_file *file, int fd, int open_flags);
+void engine_file_release(struct engine_file *file);
+/* Keeps the file from ever being opened with O_DIRECT. Call it before the first job. */
+void engine_file_forbid_direct(struct engine_file *file);
+
+/* Returns the O_DIRECT descriptor, or -1 where there can be none. */
+int engine_file_direct(struct engine_file *file, bool write);
+int engine_file_sync(const struct engine_file *file, bool durable);
+
+#endif

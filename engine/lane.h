@@ -1,0 +1,67 @@
+/* What one job needs to itself while it runs: a stream, a ring, a wake-up and its chunks. */
+#ifndef GDSFS_ENGINE_LANE_H
+#define GDSFS_ENGINE_LANE_H
+
+#include "engine/device.h"
+#include "engine/plan.h"
+
+/* Threads for I/O that waits on storage, and so the chunks of it that one job keeps in flight. */
+#define WAITING_THREADS 32
+
+/* Each thread has one chunk in hand and one on the link, and a few more cover for late wake-ups. */
+static inline unsigned int cached_chunks_in_flight(const struct tuning *tuning)
+{
+	return 2 * (unsigned int)tuning->threads + 4;
+}
+
+/* The pieces that travel together. The job's thread owns it, except while a task runs on it. */
+struct chunk {
+	struct run *run;
+	const struct route *route;
+	struct slot *slot; /* NULL if the bytes need no staging */
+	enum stage {
+		STAGE_STORAGE,
+		STAGE_COPY,
+		STAGE_COUNT
+	} stage;
+	void (*work)(struct chunk *chunk); /* of its task */
+	struct task task;
+	bool waits;		 /* on storage, as far as was known */
+	unsigned int ring_reads; /* in flight */
+	CUevent copied;		 /* made at first use */
+	STAILQ_ENTRY(chunk) link;
+	struct plan plan;
+};
+
+STAILQ_HEAD(chunk_queue, chunk);
+
+struct lane {
+	CUstream stream;
+	struct io_uring *ring; /* made at first use */
+	int wake_fd;	       /* likewise: an eventfd, for tasks and the ring */
+	struct chunk_queue spare;
+	SLIST_ENTRY(lane) link;
+
+	pthread_mutex_t lock;
+	struct chunk_queue finished; /* by tasks; guarded by `lock` */
+};
+
+/* These need the device's context to be current; `has_context` is false if it is gone. */
+int lane_take(struct device *device, struct lane **lane);
+void lane_put(struct device *device, struct lane *lane);
+void lane_destroy(struct lane *lane, bool has_context);
+
+/* Returns an empty chunk, or NULL without memory. */
+struct chunk *lane_new_chunk(struct lane *lane);
+void lane_recycle(struct lane *lane, struct chunk *chunk);
+
+int lane_open_wake_fd(struct lane *lane);
+/* Runs `work` on a pool's thread, or on this one if `pool` is NULL or has none to give. */
+void lane_start_task(struct lane *lane, struct chunk *chunk, struct thread_pool *pool,
+		     void (*work)(struct chunk *chunk));
+/* Moves the chunks whose task has ended to the end of `finished`. */
+void lane_collect(struct lane *lane, struct chunk_queue *finished);
+/* Sleeps until a task or a ring read ends, or for `timeout_ns` at most. */
+void lane_sleep(struct lane *lane, uint64_t timeout_ns);
+
+#endif

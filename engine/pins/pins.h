@@ -1,0 +1,72 @@
+/*
+ * Keeps page cache registered with the driver, in windows of a file, so that a repeated read is
+ * one copy by the GPU. A thread of its own pins and unpins; jobs only look up and take note.
+ */
+#ifndef GDSFS_PINS_PINS_H
+#define GDSFS_PINS_PINS_H
+
+#include "engine/base/util.h"
+
+#include <sys/queue.h>
+#include <sys/stat.h>
+
+/* A smaller file is not worth a mapping and a descriptor. */
+#define PINNABLE_FILE_MIN (1 * MIB)
+
+/* Never touch `bytes` by CPU: that would map new pages over stale ones, and hide the difference. */
+struct pin_mapping {
+	char *bytes;
+	uint64_t offset; /* in the file */
+	uint64_t length;
+	struct device *device; /* that registered it; every device can use it */
+
+	/* Guarded by the lock of the pins. */
+	struct window *window; /* NULL once it is retired */
+	unsigned int users;
+	LIST_ENTRY(pin_mapping) link;
+};
+
+struct pin_range {
+	struct device *device;
+	int fd;
+	const struct stat *file;
+	uint64_t offset;
+	uint64_t length;
+};
+
+struct pins_settings {
+	int pagemap_fd; /* /proc/self/pagemap */
+	uint64_t expiry_ns;
+	/* Called on the pins' thread when a file's pinned bytes change, or pinning it is refused.
+	 */
+	void (*report)(void *argument, dev_t device, ino_t inode, uint64_t bytes, bool refused);
+	void *argument;
+};
+
+struct pins;
+
+/* They last as long as the process. Nothing is pinned unasked until there is an allowance. */
+struct pins *pins_create(const struct pins_settings *settings);
+/* The bytes that may be pinned without being held. */
+void pins_set_allowance(struct pins *pins, uint64_t bytes);
+/* Jobs count themselves in and out, so that pinning can keep out of their way. Takes NULL. */
+void pins_note_activity(struct pins *pins, int change);
+
+/* Call it once for each file of a job. Returns false if a change to the file cost it its pins. */
+bool pins_revalidate(struct pins *pins, int fd, const struct stat *file);
+/* Returns a mapping that has at least `length` bytes from `offset` on, or NULL. */
+struct pin_mapping *pins_take(struct pins *pins, const struct stat *file, uint64_t offset,
+			      uint64_t length);
+/* Whether the pinned pages of this range are still the file's. If not, it retires the mapping. */
+bool pins_verify(struct pins *pins, struct pin_mapping *mapping, uint64_t offset, uint64_t length);
+void pins_put(struct pins *pins, struct pin_mapping *mapping);
+
+/* The range was read through the page cache, by a job that started at `started_ns`. */
+void pins_note_read(struct pins *pins, const struct pin_range *range, uint64_t started_ns);
+/* Pins the range now, and keeps it so until it is let go. Returns 0 or -errno. */
+int pins_hold(struct pins *pins, const struct pin_range *range);
+bool pins_hold_any(struct pins *pins);
+/* Drops every pin of the file that touches the range, held or not. */
+void pins_let_go(struct pins *pins, const struct stat *file, uint64_t offset, uint64_t length);
+
+#endif

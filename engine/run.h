@@ -1,0 +1,89 @@
+/* A job while it runs, and what a route does for it. */
+#ifndef GDSFS_ENGINE_RUN_H
+#define GDSFS_ENGINE_RUN_H
+
+#include "engine/lane.h"
+#include "engine/staging.h"
+
+/* Only the job's thread uses it, but for the fields that are set before the first chunk. */
+struct run {
+	struct engine *engine;
+	struct device *device;
+	struct job *job;
+	struct lane *lane;
+	uint64_t started_ns;
+	uint64_t total; /* bytes in the job */
+	struct planner planner;
+
+	bool serial; /* one chunk at a time, in order */
+	bool use_dma;
+	bool redo; /* the dma route failed: start again without it */
+	enum gdsfs_reason dma_failure;
+	bool begun;
+	unsigned int in_flight;
+	unsigned int slots_held;
+	unsigned int ring_reads;
+	struct chunk_queue copying; /* in the stream's order */
+	unsigned int copying_chunks;
+	uint64_t copying_bytes;
+	struct stage_clock {
+		unsigned int chunks;
+		uint64_t since_ns;
+	} clocks[STAGE_COUNT];
+
+	/* The file that the pinned route looked at last. */
+	const struct engine_file *identified;
+	struct stat identity;
+};
+
+struct route {
+	enum gdsfs_route id;
+	bool stages; /* its chunks pass through a slot, which they have before `fill` */
+	bool copies; /* between the buffer and that slot or the page cache */
+	/* How many chunks the job may have in flight. */
+	unsigned int (*depth)(const struct run *run);
+	/* Adds pieces to an empty chunk. Only the pinned route may add none. */
+	void (*fill)(struct run *run, struct chunk *chunk);
+	/* Starts the file I/O, which sets each piece's `done` and `error`. NULL if there is none.
+	 */
+	void (*start)(struct run *run, struct chunk *chunk);
+};
+
+extern const struct route route_dma, route_pinned, route_direct;
+/* The staged route, by way of a slot, or straight to and from host memory. */
+extern const struct route route_staged, route_staged_host;
+
+/* choose.c: the route of the planner's next piece, leaving the pinned one aside. */
+const struct route *choose_route(struct run *run);
+/* Whether the next piece waits on storage. */
+bool next_is_uncached(const struct run *run);
+/* The size at which the job makes about `ways` chunks. */
+uint64_t chunk_capacity(const struct run *run, uint64_t ways, uint64_t most);
+/* NULL for the job's only chunk, which is quicker on the job's own thread; else `pool`. */
+struct thread_pool *pool_unless_alone(struct run *run, struct thread_pool *pool);
+
+/* copy.c: starts moving the chunk's bytes between the buffer and its slot or mapping. */
+void copy_start(struct run *run, struct chunk *chunk);
+/* Moves chunks whose copies have ended to `finished`; with `wait`, at least one. */
+void copy_collect(struct run *run, bool wait, struct chunk_queue *finished);
+
+/* routes/direct.c: moves chunks whose ring reads have all ended to `finished`. */
+void direct_collect(struct run *run, struct chunk_queue *finished);
+/* Allocates the blocks of a large write. Returns false if they may not all be had. */
+bool direct_reserve(const struct range *range);
+
+/* routes/pinned.c */
+bool pinned_has_next(struct run *run);
+const char *pinned_source(const struct piece *piece);
+void pinned_release(struct run *run, struct chunk *chunk);
+/* Offers the pieces of a staged chunk for pinning. */
+void pinned_offer(struct run *run, const struct chunk *chunk);
+
+/* routes/dma.c: why the dma route cannot serve this file in this job, if it cannot. */
+enum gdsfs_reason dma_refusal(struct run *run, struct engine_file *file);
+/* The bytes that the dma route leaves to the others before it takes the next piece. */
+uint64_t dma_edge(const struct run *run);
+/* Has the job redone if the chunk failed. Returns the route under which its bytes count. */
+enum gdsfs_route dma_settle(struct run *run, const struct chunk *chunk);
+
+#endif

@@ -1,0 +1,159 @@
+/* Finds a GPU by its UUID, and makes the worker's context on it and on no other. */
+#include "engine/worker/worker.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A refusal stands this long, since each try at a full GPU takes a tenth of a second. */
+#define RETRY_NS (2 * NS_PER_S)
+/* Far more than any machine has, so that made-up UUIDs cannot fill the memory. */
+#define GPUS_MAX 256
+
+/* Guarded by the worker's lock. */
+struct gpu {
+	uint8_t uuid[UUID_SIZE];
+	enum {
+		GPU_CLOSED,
+		GPU_OPENING,
+		GPU_OPEN
+	} state;
+	struct device *device;
+	int error;
+	enum gdsfs_reason reason;
+	uint64_t failed_ns;
+	SLIST_ENTRY(gpu) link;
+};
+
+static int find_device(const uint8_t *uuid, CUdevice *device)
+{
+	int count = 0, error = cuda_errno(CUDA(cuDeviceGetCount, &count));
+
+	for (int ordinal = 0; ordinal < count && !error; ordinal++) {
+		uint8_t found[UUID_SIZE];
+
+		error = cuda_errno(CUDA(cuDeviceGet, device, ordinal));
+		if (!error)
+			error = cuda_device_uuid(*device, found);
+		if (!error && memcmp(found, uuid, UUID_SIZE) == 0)
+			return 0;
+	}
+	return error ? error : -ENODEV;
+}
+
+/* Fills in `gpu`'s device, or its error and reason. */
+static void make_context(struct worker *worker, struct gpu *gpu)
+{
+	char detail[200], text[UUID_TEXT_SIZE];
+	CUdevice device;
+
+	gpu->reason = GDSFS_REASON_NO_DRIVER;
+	gpu->error = cuda_start(worker->hello.cuda_library, detail, sizeof(detail));
+	if (!gpu->error) {
+		snprintf(detail, sizeof(detail), "%s", format_uuid(gpu->uuid, text));
+		gpu->reason = GDSFS_REASON_NO_SUCH_GPU;
+		gpu->error = find_device(gpu->uuid, &device);
+	}
+	if (!gpu->error) {
+		gpu->reason = GDSFS_REASON_NO_CONTEXT;
+		gpu->error = engine_gpu(worker->engine, device, NULL, &gpu->device) ? -ENOMEM : 0;
+	}
+	if (gpu->error)
+		worker_send_event(EVENT_FALLBACK, gpu->reason, "%s", detail);
+	else
+		worker_send_event(EVENT_GPU_READY, GDSFS_REASON_NONE, "%s", detail);
+}
+
+/* The caller has set the state to GPU_OPENING, and does not hold the lock. */
+static void open_gpu(struct worker *worker, struct gpu *gpu, bool warm)
+{
+	struct gpu opened = {0};
+
+	memcpy(opened.uuid, gpu->uuid, UUID_SIZE);
+	make_context(worker, &opened);
+	if (!opened.error && warm)
+		device_warm(opened.device);
+	pthread_mutex_lock(&worker->lock);
+	gpu->state = opened.error ? GPU_CLOSED : GPU_OPEN;
+	gpu->device = opened.device;
+	gpu->error = opened.error;
+	gpu->reason = opened.reason;
+	gpu->failed_ns = now_ns();
+	pthread_cond_broadcast(&worker->changed);
+	pthread_mutex_unlock(&worker->lock);
+}
+
+/* The caller holds the lock. */
+static struct gpu *obtain_gpu(struct worker *worker, const uint8_t *uuid)
+{
+	struct gpu *gpu;
+	int count = 0;
+
+	SLIST_FOREACH(gpu, &worker->gpus, link)
+	{
+		if (memcmp(gpu->uuid, uuid, UUID_SIZE) == 0)
+			return gpu;
+		count++;
+	}
+	gpu = count < GPUS_MAX ? calloc(1, sizeof(*gpu)) : NULL;
+	if (gpu) {
+		memcpy(gpu->uuid, uuid, UUID_SIZE);
+		SLIST_INSERT_HEAD(&worker->gpus, gpu, link);
+	}
+	return gpu;
+}
+
+int gpus_open(struct request *request, const uint8_t *uuid, bool wait, struct device **device)
+{
+	struct worker *worker = request->worker;
+	struct gpu *gpu;
+	int error = 0;
+
+	pthread_mutex_lock(&worker->lock);
+	gpu = obtain_gpu(worker, uuid);
+	if (gpu && gpu->state == GPU_CLOSED &&
+	    (!gpu->error || now_ns() - gpu->failed_ns > RETRY_NS)) {
+		gpu->state = GPU_OPENING;
+		request->gpu_to_ready = gpu;
+		if (wait) {
+			pthread_mutex_unlock(&worker->lock);
+			open_gpu(worker, gpu, false);
+			pthread_mutex_lock(&worker->lock);
+		}
+	}
+	while (gpu && wait && gpu->state == GPU_OPENING)
+		pthread_cond_wait(&worker->changed, &worker->lock);
+	if (!gpu) {
+		error = -ENODEV;
+	} else if (gpu->state == GPU_OPEN) {
+		*device = gpu->device;
+	} else if (gpu->error) {
+		error = gpu->error;
+		outcome_note(&request->reply.outcome, gpu->reason);
+	} else {
+		error = -EINPROGRESS;
+	}
+	request->must_open = request->gpu_to_ready && !wait;
+	pthread_mutex_unlock(&worker->lock);
+	return error;
+}
+
+void gpus_ready(struct request *request)
+{
+	struct worker *worker = request->worker;
+	struct gpu *gpu = request->gpu_to_ready;
+	struct device *device;
+
+	if (!gpu)
+		return;
+	if (request->must_open) {
+		open_gpu(worker, gpu, true);
+		return;
+	}
+	pthread_mutex_lock(&worker->lock);
+	device = gpu->device;
+	pthread_mutex_unlock(&worker->lock);
+	if (device)
+		device_warm(device);
+}

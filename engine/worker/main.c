@@ -1,0 +1,172 @@
+/* Drops privilege, then reads gdsfsd's messages and hands each request to a thread. */
+#include "engine/pins/pins.h"
+#include "engine/worker/worker.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+
+/* Threads beyond the user's limit of requests, for those that gdsfsd makes itself. */
+#define SPARE_SERVERS 64
+
+/* Always by _exit: libcufile and the driver have exit handlers that crash or hang. */
+void worker_send(const void *message, size_t size)
+{
+	if (message_send(WORKER_SOCKET_FD, message, size, NULL, 0, 0))
+		_exit(EXIT_SUCCESS);
+}
+
+void worker_send_event(enum worker_event event, enum gdsfs_reason reason, const char *format, ...)
+{
+	struct event_message message = {MESSAGE_HEAD(MESSAGE_EVENT), event, reason, ""};
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(message.detail, sizeof(message.detail), format, arguments);
+	va_end(arguments);
+	worker_send(&message, sizeof(message));
+}
+
+void worker_abandon(void)
+{
+	worker_send_event(EVENT_FALLBACK, GDSFS_REASON_DRIVER_ERROR,
+			  "the worker's context is lost");
+	_exit(WORKER_EXIT_BROKEN);
+}
+
+void worker_send_status(struct worker *worker)
+{
+	const struct status_message message = {
+		.head = MESSAGE_HEAD(MESSAGE_STATUS),
+		.driver_call_ns = watch_longest_ns(),
+		.staging_bytes = engine_staging_bytes(worker->engine),
+		.holding = worker->pins && pins_hold_any(worker->pins),
+	};
+
+	worker_send(&message, sizeof(message));
+}
+
+static void report_pinned(void *argument, dev_t device, ino_t inode, uint64_t bytes, bool refused)
+{
+	const struct pinned_message message = {MESSAGE_HEAD(MESSAGE_PINNED), device, inode, bytes};
+
+	(void)argument;
+	worker_send(&message, sizeof(message));
+	if (refused)
+		worker_send_event(EVENT_FALLBACK, GDSFS_REASON_NO_PINNED_MEMORY,
+				  "a file's page cache could not be registered");
+}
+
+static int become_user(const struct hello_message *hello)
+{
+	pid_t daemon = getppid();
+
+	if (geteuid() != hello->uid && (setgroups(hello->group_count, hello->groups) < 0 ||
+					setresgid(hello->gid, hello->gid, hello->gid) < 0 ||
+					setresuid(hello->uid, hello->uid, hello->uid) < 0))
+		return -errno;
+	/* A change of user clears the parent-death signal, which ends even a stopped worker. */
+	if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+		return -errno;
+	return getppid() == daemon ? 0 : -ESRCH;
+}
+
+static int start(struct worker *worker)
+{
+	struct hello_message *hello = &worker->hello;
+	/* Once the process is not dumpable, only root may open this. */
+	struct pins_settings pins = {open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC),
+				     .report = report_pinned};
+	int error;
+
+	if (message_receive(WORKER_SOCKET_FD, hello, sizeof(*hello), NULL, 0) != sizeof(*hello) ||
+	    hello->head.version != PROTOCOL_VERSION || hello->head.kind != MESSAGE_HELLO)
+		return -EPROTO;
+	error = chdir("/") < 0 ? -errno : become_user(hello);
+	if (error)
+		return error;
+	fcntl(WORKER_SOCKET_FD, F_SETFD, FD_CLOEXEC);
+	signal(SIGXFSZ, SIG_IGN);
+	watch_start();
+
+	worker->dma = cufile_set_up(hello);
+	pins.expiry_ns = hello->pin_expiry_ns;
+	if (pins.pagemap_fd >= 0)
+		worker->pins = pins_create(&pins);
+	worker->engine = engine_create(&hello->tuning, worker->pins, worker->dma);
+	worker->servers = thread_pool_create("gdsfs-request", hello->max_requests + SPARE_SERVERS);
+	return worker->dma && worker->engine && worker->servers ? 0 : -ENOMEM;
+}
+
+static void cancel(struct worker *worker, const struct value_message *message)
+{
+	struct request *request;
+
+	pthread_mutex_lock(&worker->lock);
+	LIST_FOREACH(request, &worker->requests, link)
+		if (request->message.head.serial == message->head.serial)
+			request->stop = (int)message->value;
+	pthread_mutex_unlock(&worker->lock);
+}
+
+static int receive(struct worker *worker)
+{
+	struct request *request = calloc(1, sizeof(*request));
+	const struct value_message *notice;
+
+	if (!request)
+		return -ENOMEM;
+	if (message_receive(WORKER_SOCKET_FD, &request->message, sizeof(request->message),
+			    &request->received, 0) <= 0) {
+		free(request);
+		return -ECONNRESET;
+	}
+	notice = &request->message.value;
+	if (notice->head.kind < MESSAGE_TRANSFER) {
+		if (notice->head.kind == MESSAGE_CANCEL)
+			cancel(worker, notice);
+		else if (worker->pins)
+			pins_set_allowance(worker->pins, (uint64_t)notice->value);
+		free(request);
+		return 0;
+	}
+	request->worker = worker;
+	request->task.run = serve_request;
+	request->received_ns = now_ns();
+	pthread_mutex_lock(&worker->lock);
+	LIST_INSERT_HEAD(&worker->requests, request, link);
+	pthread_mutex_unlock(&worker->lock);
+	return thread_pool_submit(worker->servers, &request->task);
+}
+
+int main(void)
+{
+	static struct worker worker = {.lock = PTHREAD_MUTEX_INITIALIZER,
+				       .changed = PTHREAD_COND_INITIALIZER};
+	uint64_t status_due_ns = 0;
+	int error = start(&worker);
+
+	if (error == -EPROTO)
+		fprintf(stderr, "gdsfs-worker: only a gdsfsd of the same version can start this\n");
+	while (!error) {
+		struct pollfd socket = {.fd = WORKER_SOCKET_FD, .events = POLLIN};
+		uint64_t now = now_ns();
+		struct timespec timeout;
+
+		if (now >= status_due_ns) {
+			worker_send_status(&worker);
+			status_due_ns = now + worker.hello.status_period_ns;
+		}
+		timeout = timespec_of_ns(status_due_ns - now);
+		if (ppoll(&socket, 1, &timeout, NULL) > 0)
+			error = receive(&worker);
+	}
+	_exit(error == -ECONNRESET ? EXIT_SUCCESS : EXIT_FAILURE);
+}

@@ -1,0 +1,171 @@
+/* Serves one request: opens its buffer, runs the engine, lets go of everything, and replies. */
+#include "engine/pins/pins.h"
+#include "engine/worker/worker.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+struct transfer {
+	struct engine_file files[GDSFS_FILES_MAX];
+	struct range ranges[GDSFS_BATCH_MAX];
+};
+
+static enum dma_policy dma_policy(uint32_t flags)
+{
+	if (flags & GDSFS_ENGINE_DMA)
+		return DMA_OR_FAIL;
+	return flags & GDSFS_ENGINE_COMPAT ? DMA_NEVER : DMA_IF_SUITED;
+}
+
+static void run_job(struct request *request, const struct view *view, struct transfer *transfer)
+{
+	const struct transfer_message *message = &request->message.transfer;
+	struct reply_message *reply = &request->reply;
+	uint64_t queued_ns = now_ns() - request->received_ns;
+	struct job job = {
+		.ranges = transfer->ranges,
+		.count = message->range_count,
+		.write = message->write,
+		.append = message->flags & GDSFS_APPEND,
+		.durable = message->flags & GDSFS_DURABLE,
+		.dma = dma_policy(message->flags),
+		.dma_buffer = view->dma_buffer,
+		.residency = message->residency,
+		.stop = &request->stop,
+	};
+
+	for (size_t i = 0; i < job.count; i++) {
+		const struct wire_range *asked = &message->ranges[i];
+		bool fits = range_fits(asked->buffer_offset, asked->asked, view->size);
+
+		reply->results[i].error = fits ? 0 : -EFAULT;
+		job.ranges[i] = (struct range){
+			.file = &transfer->files[asked->file],
+			.file_offset = asked->file_offset,
+			.address = view->address + asked->buffer_offset,
+			.length = fits ? asked->length : 0,
+		};
+	}
+	engine_run(view->device, &job);
+	for (size_t i = 0; i < job.count; i++)
+		if (!reply->results[i].error)
+			reply->results[i] =
+				(struct wire_result){job.ranges[i].bytes, job.ranges[i].error};
+	reply->count = message->range_count;
+	reply->outcome = job.outcome;
+	reply->outcome.queued_ns += queued_ns;
+}
+
+static int serve_transfer(struct request *request)
+{
+	const struct transfer_message *message = &request->message.transfer;
+	struct worker *worker = request->worker;
+	const int *fds = request->received.fds;
+	struct transfer *transfer;
+	struct view view;
+	int error = view_open(request, &message->buffer, fds[message->file_count],
+			      !(message->flags & GDSFS_NO_WAIT), &view);
+
+	if (error)
+		return error;
+	transfer = malloc(sizeof(*transfer));
+	if (!transfer)
+		error = -ENOMEM;
+	else if (!message->write && !view.writable)
+		error = -EBADFD;
+	if (!error) {
+		for (uint32_t i = 0; i < message->file_count; i++) {
+			engine_file_init(&transfer->files[i], fds[i], message->files[i].open_flags);
+			transfer->files[i].pinnable = worker->pins && message->files[i].pinnable;
+		}
+		run_job(request, &view, transfer);
+		for (uint32_t i = 0; i < message->file_count; i++) {
+			dma_release_file(worker->dma, &transfer->files[i]);
+			engine_file_release(&transfer->files[i]);
+		}
+	}
+	free(transfer);
+	if (view.device->broken)
+		worker_abandon();
+	view_close(worker, &view);
+	return error;
+}
+
+static int serve_hold(struct request *request)
+{
+	const struct pin_message *message = &request->message.pin;
+	struct stat file;
+	struct pin_range range = {
+		.fd = request->received.fds[0],
+		.file = &file,
+		.offset = message->offset,
+		.length = message->length,
+	};
+	int error = gpus_open(request, message->gpu_uuid, true, &range.device);
+
+	if (error)
+		return error;
+	if (!request->worker->pins)
+		return -EOPNOTSUPP;
+	if (fstat(range.fd, &file) < 0)
+		return -errno;
+	error = pins_hold(request->worker->pins, &range);
+	worker_send_status(request->worker);
+	return error;
+}
+
+static int serve_let_go(struct request *request)
+{
+	const struct pin_message *message = &request->message.pin;
+	const struct stat file = {.st_dev = message->device, .st_ino = message->inode};
+
+	if (request->worker->pins)
+		pins_let_go(request->worker->pins, &file, message->offset, message->length);
+	worker_send_status(request->worker);
+	return 0;
+}
+
+/* Returns 0, or the error that refuses the request whole. */
+static int dispatch(struct request *request)
+{
+	const union daemon_message *message = &request->message;
+
+	if (request->received.lost)
+		return -EAGAIN;
+	switch (message->head.kind) {
+	case MESSAGE_TRANSFER:
+		return serve_transfer(request);
+	case MESSAGE_REGISTER:
+		return buffer_register(request, &message->registration.request,
+				       request->received.fds[0]);
+	case MESSAGE_UNREGISTER:
+		return buffer_unregister(request->worker, (uint64_t)message->value.value);
+	case MESSAGE_HOLD:
+		return serve_hold(request);
+	case MESSAGE_LET_GO:
+		return serve_let_go(request);
+	default:
+		return -EPROTO;
+	}
+}
+
+void serve_request(struct task *task)
+{
+	struct request *request = container_of(task, struct request, task);
+	struct reply_message *reply = &request->reply;
+	struct worker *worker = request->worker;
+
+	reply->refusal = dispatch(request);
+	for (unsigned int i = 0; i < request->received.count; i++)
+		close(request->received.fds[i]);
+	pthread_mutex_lock(&worker->lock);
+	LIST_REMOVE(request, link);
+	pthread_mutex_unlock(&worker->lock);
+
+	reply->head = (struct message_head)MESSAGE_HEAD(MESSAGE_REPLY);
+	reply->head.serial = request->message.head.serial;
+	worker_send(reply, offsetof(struct reply_message, results) +
+				   reply->count * sizeof(reply->results[0]));
+	gpus_ready(request);
+	free(request);
+}
