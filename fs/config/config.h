@@ -22,6 +22,8 @@ struct config {
 	struct tuning tuning;
 	const char *cuda_library;   /* empty: by the usual names */
 	const char *cufile_library; /* likewise */
+	bool dma_probe;
+	bool cufile_compat;
 	bool worker_per_cgroup;
 	uint64_t idle_timeout_ms;   /* 30 s */
 	uint64_t driver_timeout_ms; /* 30 s: a worker that long in one driver call is killed */
@@ -34,7 +36,7 @@ struct config {
 
 	/* The pinned route. */
 	bool auto_pin;
-	uint64_t pin_budget;	 /* bytes for the whole mount: by default half of the memory */
+	uint64_t pin_budget;	 /* bytes for the whole mount: 0 pins nothing */
 	uint64_t pin_user_share; /* 50: percent of it that a user other than the owner may hold */
 	uint64_t pin_expiry_ms;	 /* 600 s */
 
@@ -48,10 +50,10 @@ struct settings;
 /*
  * Reads the defaults, /etc/gdsfs.conf, the user's gdsfs.conf, `file` (--config) and `options`
  * (every -o, joined by commas). Either may be NULL. Call it before leaving the working directory.
- * On failure `error` has one line for the user, without the program's name.
+ * On failure `message` has one line for the user, without the program's name.
  */
 int settings_load(const char *file, const char *options, struct settings **settings,
-		  char error[SETTINGS_ERROR_SIZE]);
+		  char message[SETTINGS_ERROR_SIZE]);
 /* Takes NULL. */
 void settings_free(struct settings *settings);
 
@@ -65,7 +67,7 @@ const struct config *settings_current(struct settings *settings);
 int settings_reload(struct settings *settings, char message[SETTINGS_ERROR_SIZE]);
 /* Changes one option until the next reload. */
 int settings_override(struct settings *settings, const char *name, const char *value,
-		      char error[SETTINGS_ERROR_SIZE]);
+		      char message[SETTINGS_ERROR_SIZE]);
 
 /* Writes each value in force and where it came from, in the syntax of gdsfs.conf. */
 void settings_describe(struct settings *settings, FILE *out);
