@@ -45,6 +45,10 @@ enum stats_value {
 };
 
 void stats_change(struct stats *stats, enum stats_value value, int64_t change);
+/* Clears every counter, and forgets the clients and the files. */
+void stats_reset(struct stats *stats);
+/* The virtual files that are open. */
+struct snapshots *stats_snapshots(struct stats *stats);
 
 /* Writes the value of the user.gdsfs.stats xattr for this reader. Returns its length or -errno. */
 int stats_format_file(struct mount *mount, uid_t reader, fuse_ino_t inode, char *text, size_t size);
