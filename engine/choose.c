@@ -44,6 +44,8 @@ const struct route *choose_route(struct run *run)
 
 uint64_t chunk_capacity(const struct run *run, uint64_t ways, uint64_t most)
 {
+	if (run->serial)
+		return run->engine->tuning.chunk_size;
 	most = min_u64(most, run->engine->tuning.chunk_size);
 	return clamp_u64(align_up(run->total / ways, CUT_UNIT), CHUNK_SIZE_MIN, most);
 }

@@ -101,7 +101,7 @@ static int start_chunk(struct run *run)
 
 	if (route == &route_dma && dma_edge(run))
 		route = &route_staged;
-	if (run->in_flight >= (run->serial ? 1 : route->depth(run)))
+	if (run->in_flight >= (write_must_drain(run) ? 1 : route->depth(run)))
 		return -EAGAIN;
 	chunk = lane_new_chunk(run->lane);
 	if (!chunk)
@@ -171,36 +171,6 @@ static void move_bytes(struct run *run)
 		collect(run, !feed(run));
 }
 
-/* Appends keep their order, and so do writes that may fill the disk, to leave no hole. */
-static void prepare_writes(struct run *run)
-{
-	const struct job *job = run->job;
-
-	for (const struct range *range = job->ranges; range < job->ranges + job->count; range++) {
-		if (job->append || range->file->append ||
-		    (range->length > CHUNK_SIZE_MIN && !direct_reserve(range)))
-			run->serial = true;
-	}
-}
-
-static void sync_writes(struct job *job)
-{
-	const struct engine_file *synced = NULL;
-	uint64_t started_ns = now_ns();
-	int error = 0;
-
-	for (struct range *range = job->ranges; range < job->ranges + job->count; range++) {
-		if (range->file != synced)
-			error = engine_file_sync(range->file, job->durable);
-		synced = range->file;
-		if (error) {
-			range->bytes = 0; /* none is known to have reached storage */
-			range->error = error;
-		}
-	}
-	job->outcome.storage_ns += now_ns() - started_ns;
-}
-
 static bool dma_is_refused(struct run *run)
 {
 	struct job *job = run->job;
@@ -224,7 +194,7 @@ static void execute(struct run *run)
 		return;
 	}
 	if (job->write)
-		prepare_writes(run);
+		write_prepare(run);
 	move_bytes(run);
 	if (run->redo) {
 		/* Reads, and writes that are not appends, give the same result a second time. */
@@ -237,7 +207,7 @@ static void execute(struct run *run)
 		move_bytes(run);
 	}
 	if (job->write)
-		sync_writes(job);
+		write_finish(job);
 }
 
 /* Chunks beyond a failure may have moved too. They are not counted, so the sums stay true. */

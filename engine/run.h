@@ -16,6 +16,7 @@ struct run {
 	struct planner planner;
 
 	bool serial; /* one chunk at a time, in order */
+	bool grows;  /* it is a write that makes a file longer */
 	bool use_dma;
 	bool redo; /* the dma route failed: start again without it */
 	enum gdsfs_reason dma_failure;
@@ -69,8 +70,12 @@ void copy_collect(struct run *run, bool wait, struct chunk_queue *finished);
 
 /* routes/direct.c: moves chunks whose ring reads have all ended to `finished`. */
 void direct_collect(struct run *run, struct chunk_queue *finished);
-/* Allocates the blocks of a large write. Returns false if they may not all be had. */
-bool direct_reserve(const struct range *range);
+
+/* write.c */
+void write_prepare(struct run *run);
+/* Whether the next chunk must wait for all before it. */
+bool write_must_drain(struct run *run);
+void write_finish(struct job *job);
 
 /* routes/pinned.c */
 bool pinned_has_next(struct run *run);

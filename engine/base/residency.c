@@ -157,11 +157,17 @@ void residency_survey(struct residency *residency, const struct extent *extents,
 		if (extent->fd != judged_fd)
 			always = always_keeps_cached(extent);
 		judged_fd = extent->fd;
-		if (always || (history && history_is_repeat(history, extent->file, extent->offset,
-							    extent->length, budget)))
+		if (always || history_is_repeat(history, extent->file, extent->offset,
+						extent->length, budget))
 			to_keep += extent->length;
 	}
 	residency->keep_cached = to_keep > residency->total / 2;
+}
+
+void residency_inspect(struct residency *residency, const struct extent *extent)
+{
+	*residency = (struct residency){.total = extent->length};
+	residency->keep_cached = probe_cells(residency, extent) && always_keeps_cached(extent);
 }
 
 void residency_set_absent(struct residency *residency, uint64_t total)

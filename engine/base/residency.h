@@ -26,12 +26,11 @@ struct extent {
 	uint64_t length;
 };
 
-/*
- * `budget` is the most that may be kept cached for being read again. Without a `history`, it only
- * looks, and nothing is remembered.
- */
+/* For a read that is about to be done. `budget` is the most to keep cached for being read again. */
 void residency_survey(struct residency *residency, const struct extent *extents, size_t count,
 		      struct history *history, uint64_t budget);
+/* Only looks, however small the extent. */
+void residency_inspect(struct residency *residency, const struct extent *extent);
 /* For a request of which nothing is cached. */
 void residency_set_absent(struct residency *residency, uint64_t total);
 

@@ -12,6 +12,11 @@
 #define STAGING_SIZE_MAX (16 * GIB)
 #define STAGING_SIZE_DEFAULT (256 * MIB)
 
+/* A smaller file is not worth a mapping and a descriptor. */
+#define PINNABLE_FILE_MIN (1 * MIB)
+/* For each worker. Each costs a descriptor, and an fstat a second. */
+#define PINNED_FILES_MAX 4096
+
 /* A zero threads, queue_depth or chunk_size follows the machine. */
 struct tuning {
 	uint64_t threads;      /* for file I/O */

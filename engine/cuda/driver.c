@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <link.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -21,6 +22,7 @@ static _Atomic enum {
 } state;
 /* How many libraries the process had loaded when the driver was last found absent. */
 static _Atomic unsigned long long loads_when_absent;
+static pthread_mutex_t loader_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Returns NULL, or the name of a function that the library lacks. */
 static const char *bind_functions(void *library)
@@ -51,15 +53,43 @@ static int count_loads(struct dl_phdr_info *info, size_t size, void *loads)
 	return 1;
 }
 
+static void lock_loader(void)
+{
+	pthread_mutex_lock(&loader_lock);
+}
+
+static void unlock_loader(void)
+{
+	pthread_mutex_unlock(&loader_lock);
+}
+
+static void guard_forks(void)
+{
+	pthread_atfork(lock_loader, unlock_loader, unlock_loader);
+}
+
+/* glibc leaves dl_iterate_phdr's own lock held in a child, so no fork may fall within the call. */
+static unsigned long long libraries_loaded(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	unsigned long long loads = 0;
+
+	pthread_once(&once, guard_forks);
+	lock_loader();
+	dl_iterate_phdr(count_loads, &loads);
+	unlock_loader();
+	return loads;
+}
+
 bool cuda_attach(void)
 {
-	unsigned long long loads = 0;
+	unsigned long long loads;
 	void *library;
 
 	if (state == BOUND)
 		return true;
 	/* A failing dlopen searches the disk, which is too slow for every host transfer. */
-	dl_iterate_phdr(count_loads, &loads);
+	loads = libraries_loaded();
 	if (loads == loads_when_absent)
 		return false;
 	library = dlopen(SONAME, RTLD_NOW | RTLD_NOLOAD);

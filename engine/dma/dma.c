@@ -2,6 +2,7 @@
 #include "engine/dma/dma.h"
 
 #include "engine/base/fd.h"
+#include "engine/base/identity.h"
 #include "engine/cuda/driver.h"
 #include "engine/dma/loader.h"
 
@@ -11,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sysmacros.h>
 
 /* A file that falls out of the table is only checked, or refused, once more. */
 #define VERDICTS 1021
@@ -24,8 +26,9 @@
 	})
 
 struct verdict {
-	uint64_t device, inode;
-	bool checked[2]; /* for reads, and for writes */
+	struct file_key key;
+	struct timespec born; /* tells a new file from the last one with its inode number */
+	bool checked[2];      /* for reads, and for writes */
 	enum gdsfs_reason refusal;
 };
 
@@ -98,36 +101,47 @@ static enum gdsfs_reason open_driver(struct dma *dma)
 
 static struct verdict *place_of(struct dma *dma, const struct verdict *verdict)
 {
-	return &dma->verdicts[(verdict->inode ^ verdict->device << 32) % VERDICTS];
+	return &dma->verdicts[(verdict->key.inode ^ verdict->key.device << 32) % VERDICTS];
 }
 
-static void refuse(struct dma *dma, struct dma_file *file, enum gdsfs_reason reason)
+/* Exchanges with the table what is known of the file. A refusal is never taken back. */
+static void share_verdict(struct dma *dma, struct verdict *verdict)
 {
-	file->verdict.refusal = reason;
-	*place_of(dma, &file->verdict) = file->verdict;
+	struct verdict *known = place_of(dma, verdict);
+
+	if (memcmp(&known->key, &verdict->key, sizeof(known->key)) == 0 &&
+	    same_time(known->born, verdict->born)) {
+		verdict->checked[0] |= known->checked[0];
+		verdict->checked[1] |= known->checked[1];
+		if (known->refusal != GDSFS_REASON_NONE)
+			verdict->refusal = known->refusal;
+	}
+	*known = *verdict;
 }
 
-static struct dma_file *register_file(struct dma *dma, int direct_fd, const struct stat *info)
+static struct dma_file *register_file(struct dma *dma, int direct_fd, const struct statx *info)
 {
 	CUfileDescr_t description = {.type = CU_FILE_HANDLE_TYPE_OPAQUE_FD, .handle.fd = direct_fd};
 	struct dma_file *file = calloc(1, sizeof(*file));
-	const struct verdict *known;
 	CUfileError_t status;
 
 	if (!file)
 		return NULL;
-	file->verdict = (struct verdict){.device = info->st_dev, .inode = info->st_ino};
-	known = place_of(dma, &file->verdict);
-	if (known->device == info->st_dev && known->inode == info->st_ino)
-		file->verdict = *known;
+	file->verdict.key =
+		(struct file_key){makedev(info->stx_dev_major, info->stx_dev_minor), info->stx_ino};
+	if (info->stx_mask & STATX_BTIME)
+		file->verdict.born =
+			(struct timespec){info->stx_btime.tv_sec, info->stx_btime.tv_nsec};
+	share_verdict(dma, &file->verdict);
 	if (file->verdict.refusal != GDSFS_REASON_NONE)
 		return file;
 	status = WATCHED(dma->cufile.handle_register(&file->handle, &description));
 	if (status.err != CU_FILE_SUCCESS) {
 		file->handle = NULL;
-		refuse(dma, file,
-		       explain(dma, GDSFS_REASON_CUFILE_FILE, "cuFileHandleRegister gives %d (%s)",
-			       status.err, cufileop_status_error(status.err)));
+		file->verdict.refusal =
+			explain(dma, GDSFS_REASON_CUFILE_FILE, "cuFileHandleRegister gives %d (%s)",
+				status.err, cufileop_status_error(status.err));
+		share_verdict(dma, &file->verdict);
 	}
 	return file;
 }
@@ -135,13 +149,14 @@ static struct dma_file *register_file(struct dma *dma, int direct_fd, const stru
 enum gdsfs_reason dma_admit(struct dma *dma, struct engine_file *file, bool write)
 {
 	enum gdsfs_reason refusal;
-	struct stat info;
+	struct statx info;
 	int fd;
 
 	if (dma->settings.refusal != GDSFS_REASON_NONE)
 		return dma->settings.refusal;
 	fd = engine_file_direct(file, write);
-	if (fd < 0 || (!file->dma && fstat(fd, &info) < 0))
+	if (fd < 0 ||
+	    (!file->dma && statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &info) < 0))
 		return GDSFS_REASON_NO_DIRECT_IO;
 	pthread_mutex_lock(&dma->lock);
 	if (!dma->tried)
@@ -254,10 +269,10 @@ int dma_move(struct dma *dma, const struct range *range, struct dma_buffer *buff
 		return 0;
 
 	pthread_mutex_lock(&dma->lock);
-	file->verdict.checked[write] = true;
+	file->verdict.checked[write] = failure == GDSFS_REASON_NONE;
 	if (failure != GDSFS_REASON_NONE)
 		file->verdict.refusal = failure;
-	*place_of(dma, &file->verdict) = file->verdict;
+	share_verdict(dma, &file->verdict);
 	pthread_mutex_unlock(&dma->lock);
 	return failure == GDSFS_REASON_NONE ? 0 : -EIO;
 }

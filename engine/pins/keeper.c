@@ -6,10 +6,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#ifndef MADV_POPULATE_READ
-#define MADV_POPULATE_READ 22 /* Linux 5.14 */
-#endif
-
 /* A load is often many requests. A pause this long means that it is over. */
 #define QUIET_NS (20 * NS_PER_MS)
 /* Under a load that never pauses, pinning goes ahead after this long. */

@@ -10,8 +10,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-/* Each costs a descriptor, and an fstat a second. */
-#define PINNED_FILES_MAX 4096
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 
 struct pins *pins_create(const struct pins_settings *settings)
@@ -55,7 +53,7 @@ void pins_note_activity(struct pins *pins, int change)
 /* The caller holds the lock, as for the next three. */
 static struct pinned_file *find_file(struct pins *pins, const struct stat *version)
 {
-	struct file_key key = {version->st_dev, version->st_ino};
+	struct file_key key = file_key_of(version);
 	struct pinned_file *file;
 
 	HASH_FIND(hh, pins->files, &key, sizeof(key), file);
@@ -85,7 +83,7 @@ static struct pinned_file *obtain_file(struct pins *pins, const struct pin_range
 		free(file);
 		return NULL;
 	}
-	file->key = (struct file_key){range->file->st_dev, range->file->st_ino};
+	file->key = file_key_of(range->file);
 	file->version = *range->file;
 	HASH_ADD(hh, pins->files, key, sizeof(file->key), file);
 	return file;
@@ -237,7 +235,8 @@ int pins_hold(struct pins *pins, const struct pin_range *range)
 		while ((window = find_window(find_file(pins, range->file), index)) &&
 		       window->wanted)
 			pthread_cond_wait(&pins->progress, &pins->lock);
-		if (!window || !window->mapping)
+		/* One that changed meanwhile stays held, and the keeper pins it again. */
+		if (!window || (!window->mapping && window->file->refused))
 			error = -ENOMEM;
 	}
 	pthread_mutex_unlock(&pins->lock);

@@ -5,13 +5,10 @@
 #ifndef GDSFS_PINS_PINS_H
 #define GDSFS_PINS_PINS_H
 
-#include "engine/base/util.h"
+#include "engine/base/identity.h"
+#include "engine/base/tuning.h"
 
 #include <sys/queue.h>
-#include <sys/stat.h>
-
-/* A smaller file is not worth a mapping and a descriptor. */
-#define PINNABLE_FILE_MIN (1 * MIB)
 
 /* Never touch `bytes` by CPU: that would map new pages over stale ones, and hide the difference. */
 struct pin_mapping {

@@ -85,18 +85,11 @@ void window_let_go(struct pins *pins, struct window *window)
 	window_set_wanted(pins, window, false);
 }
 
-static bool same_time(struct timespec a, struct timespec b)
-{
-	return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
-}
-
 bool file_update(struct pins *pins, struct pinned_file *file, const struct stat *version)
 {
 	bool had_pins = file->pinned_bytes;
 
-	if (file->version.st_size == version->st_size &&
-	    same_time(file->version.st_mtim, version->st_mtim) &&
-	    same_time(file->version.st_ctim, version->st_ctim))
+	if (same_version(&file->version, version))
 		return true;
 	file->version = *version;
 	file->generation++;

@@ -26,10 +26,6 @@ struct window {
 	UT_hash_handle hh;
 };
 
-struct file_key {
-	uint64_t device, inode;
-};
-
 struct pinned_file {
 	struct file_key key;
 	int fd;

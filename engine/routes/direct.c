@@ -8,7 +8,6 @@
 #include "engine/run.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <liburing.h>
 #include <stdlib.h>
 
@@ -25,13 +24,15 @@ static void direct_fill(struct run *run, struct chunk *chunk)
 	uint64_t most_reads = run->engine->tuning.queue_depth / direct_depth(run);
 	struct shape shape = {
 		.capacity = chunk_capacity(run, DIRECT_CHUNKS, UINT64_MAX),
+		.alignment = planner_peek(&run->planner)->file->alignment,
 		.limit = UINT64_MAX,
 	};
 
-	do
-		shape.alignment = planner_peek(&run->planner)->file->alignment;
+	/* Blocks of another size could overlap those that are placed already. */
 	while (planner_add(&run->planner, &chunk->plan, &shape) && chunk->plan.count < most_reads &&
-	       planner_peek(&run->planner) && choose_route(run) == &route_direct);
+	       planner_peek(&run->planner) && choose_route(run) == &route_direct &&
+	       run->planner.range->file->alignment == shape.alignment)
+		continue;
 }
 
 /* Pieces that follow each other in one file, and the whole blocks that cover them. */
@@ -254,19 +255,6 @@ void direct_collect(struct run *run, struct chunk_queue *finished)
 		else
 			lane_start_task(run->lane, chunk, run->engine->waiters, read_by_thread);
 	}
-}
-
-bool direct_reserve(const struct range *range)
-{
-	int fd = range->file->fd;
-	off_t offset = (off_t)range->file_offset, length = (off_t)range->length;
-
-	/* First without growing the file, so that a full disk leaves it as long as what was
-	 * written. */
-	if (TEMP_FAILURE_RETRY(fallocate(fd, FALLOC_FL_KEEP_SIZE, offset, length)) < 0)
-		return errno == EOPNOTSUPP;
-	/* ext4 and XFS run direct writes that grow a file one at a time. */
-	return TEMP_FAILURE_RETRY(fallocate(fd, 0, offset, length)) == 0;
 }
 
 const struct route route_direct = {

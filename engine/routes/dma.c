@@ -13,6 +13,8 @@ enum gdsfs_reason dma_refusal(struct run *run, struct engine_file *file)
 {
 	if (!run->device->context)
 		return GDSFS_REASON_HOST_BUFFER;
+	if (!run->engine->dma)
+		return GDSFS_REASON_NOT_MOUNTED;
 	if (run->job->write && (run->job->append || file->append))
 		return GDSFS_REASON_DMA_UNSUITED;
 	if (run->dma_failure != GDSFS_REASON_NONE)
@@ -60,6 +62,9 @@ static void dma_fill(struct run *run, struct chunk *chunk)
 	uint64_t start, end;
 
 	find_middle(run->planner.range, &start, &end);
+	/* The last bytes of a file that grows are written last, and apart. */
+	if (run->grows && !run->serial && end - run->planner.offset > CUT_UNIT)
+		end -= CUT_UNIT;
 	planner_add_exact(&run->planner, &chunk->plan,
 			  min_u64(end - run->planner.offset, DMA_CHUNK));
 }

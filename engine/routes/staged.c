@@ -26,9 +26,7 @@ static void staged_fill(struct run *run, struct chunk *chunk)
 		planner_add_exact(&run->planner, &chunk->plan, dma_edge(run));
 		return;
 	}
-	if (run->serial)
-		shape.capacity = tuning->chunk_size;
-	else if (chunk->waits)
+	if (chunk->waits)
 		shape.capacity = chunk_capacity(run, WAITING_THREADS, UNCACHED_CHUNK_MAX);
 	else
 		shape.capacity = chunk_capacity(run, tuning->threads, UINT64_MAX);

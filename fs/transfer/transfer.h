@@ -10,8 +10,10 @@
 
 /* Sets mount->transfers. Call it in the process that will serve, once all else is set. */
 int transfers_start(struct mount *mount);
-/* Ends the workers and answers what is in flight. Call it before the session is destroyed. */
+/* Refuses new requests, ends the workers and answers the rest. FUSE must still be served. */
 void transfers_stop(struct mount *mount);
+/* Call it once FUSE is served no more, and before the session is destroyed. */
+void transfers_destroy(struct mount *mount);
 
 /* These three reply to the request, now or later. The names start with XATTR_PREFIX. */
 void transfer_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned int command,

@@ -1,0 +1,31 @@
+/* Which file this is, and which version of it. */
+#ifndef GDSFS_BASE_IDENTITY_H
+#define GDSFS_BASE_IDENTITY_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+/* It has no padding, so serves as a hash key. */
+struct file_key {
+	uint64_t device, inode;
+};
+
+static inline struct file_key file_key_of(const struct stat *file)
+{
+	return (struct file_key){file->st_dev, file->st_ino};
+}
+
+static inline bool same_time(struct timespec a, struct timespec b)
+{
+	return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+/* A change within one tick of the clock may pass unseen. */
+static inline bool same_version(const struct stat *a, const struct stat *b)
+{
+	return a->st_size == b->st_size && same_time(a->st_mtim, b->st_mtim) &&
+	       same_time(a->st_ctim, b->st_ctim);
+}
+
+#endif

@@ -1,0 +1,69 @@
+/* What a write needs besides its chunks: room beforehand, an order, and a sync afterwards. */
+#include "engine/run.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+static int allocate(const struct range *range, int mode, uint64_t length)
+{
+	int result = (int)TEMP_FAILURE_RETRY(
+		fallocate(range->file->fd, mode, (off_t)range->file_offset, (off_t)length));
+
+	return result < 0 && errno != EOPNOTSUPP ? -errno : 0;
+}
+
+/*
+ * ext4 and XFS run direct writes that allocate or grow a file one at a time. So the blocks come
+ * first, and then the size: all but its last part, which a torn file will therefore lack.
+ */
+static void make_room(struct run *run, const struct range *range)
+{
+	struct stat file;
+	bool grows = fstat(range->file->fd, &file) < 0 ||
+		     range->file_offset + range->length > (uint64_t)file.st_size;
+
+	run->grows |= grows;
+	/* On a disk that may fill up, writing in order leaves the file as long as the count says.
+	 */
+	if (allocate(range, FALLOC_FL_KEEP_SIZE, range->length) ||
+	    (grows && allocate(range, 0, range->length - CUT_UNIT)))
+		run->serial = true;
+}
+
+void write_prepare(struct run *run)
+{
+	const struct job *job = run->job;
+
+	for (const struct range *range = job->ranges; range < job->ranges + job->count; range++) {
+		if (job->append || range->file->append ||
+		    (job->count == 1 && range->length <= run->engine->tuning.chunk_size))
+			run->serial = true;
+		else if (range->length > CHUNK_SIZE_MIN)
+			make_room(run, range);
+	}
+}
+
+bool write_must_drain(struct run *run)
+{
+	if (run->grows && run->total - run->planner.position <= run->engine->tuning.chunk_size)
+		run->serial = true;
+	return run->serial;
+}
+
+void write_finish(struct job *job)
+{
+	const struct engine_file *synced = NULL;
+	uint64_t started_ns = now_ns();
+	int error = 0;
+
+	for (struct range *range = job->ranges; range < job->ranges + job->count; range++) {
+		if (range->file != synced)
+			error = engine_file_sync(range->file, job->durable);
+		synced = range->file;
+		if (error) {
+			range->bytes = 0; /* none is known to have reached storage */
+			range->error = error;
+		}
+	}
+	job->outcome.storage_ns += now_ns() - started_ns;
+}

@@ -1,0 +1,197 @@
+/* Serves advice on a thread that may wait for storage. */
+#include "fs/transfer/advise.h"
+
+#include "fs/transfer/backing.h"
+#include "fs/transfer/describe.h"
+#include "fs/transfer/holds.h"
+#include "fs/transfer/pinned.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PREFETCH_STEP (1 * MIB)
+/* Prefetches that run or wait at one time. Advice may be ignored, so further ones are. */
+#define PREFETCHES_MAX 32
+
+struct prefetch {
+	struct task task;
+	struct transfers *service;
+	int fd;
+	uint64_t offset, length;
+};
+
+/* By reading, which unlike POSIX_FADV_WILLNEED has no limit, and makes large folios. */
+static void run_prefetch(struct task *task)
+{
+	struct prefetch *prefetch = container_of(task, struct prefetch, task);
+	struct transfers *service = prefetch->service;
+	char *scratch = malloc(PREFETCH_STEP);
+
+	for (uint64_t done = 0; scratch && done < prefetch->length && !service->stopping;) {
+		ssize_t count = pread(prefetch->fd, scratch,
+				      min_u64(prefetch->length - done, PREFETCH_STEP),
+				      (off_t)(prefetch->offset + done));
+
+		if (count <= 0)
+			break;
+		done += (uint64_t)count;
+	}
+	free(scratch);
+	close(prefetch->fd);
+	free(prefetch);
+	service->prefetches--;
+}
+
+static int start_prefetch(struct request *request, const struct hold_range *range)
+{
+	struct transfers *service = request->service;
+	struct prefetch *prefetch =
+		++service->prefetches <= PREFETCHES_MAX ? malloc(sizeof(*prefetch)) : NULL;
+
+	if (prefetch) {
+		*prefetch = (struct prefetch){
+			{.run = run_prefetch}, service, range->fd, range->offset, range->length};
+		if (thread_pool_submit(service->loaders, &prefetch->task) == 0) {
+			request->fd_count = 0;
+			return 0;
+		}
+	}
+	free(prefetch);
+	service->prefetches--;
+	return -EAGAIN;
+}
+
+static int hold_in_steps(struct request *request, const struct hold_range *range)
+{
+	struct holds *holds = request->service->holds;
+	int error = holds_check(holds, range);
+
+	for (uint64_t done = 0; done < range->length && !error; done += HOLD_STEP) {
+		struct hold_range step = *range;
+
+		step.offset += done;
+		step.length = min_u64(range->length - done, HOLD_STEP);
+		error = holds_add(holds, &step);
+		if (!error && done + HOLD_STEP < range->length &&
+		    (request->service->stopping || fuse_req_interrupted(request->fuse)))
+			error = -EINTR;
+	}
+	return error;
+}
+
+static void write_pin_message(struct request *request, enum message_kind kind,
+			      const struct hold_range *range)
+{
+	struct pin_message *message = &request->message.pin;
+
+	request_set_message(request, kind, sizeof(*message));
+	message->device = range->file->st_dev;
+	message->inode = range->file->st_ino;
+	message->offset = range->offset;
+	message->length = range->length;
+}
+
+/* The counts are cleared now, and each worker then reports what it has left of the file. */
+static void tell_workers_to_let_go(struct transfers *service, const struct hold_range *range)
+{
+	const struct pinned_message none = {.device = range->file->st_dev,
+					    .inode = range->file->st_ino};
+	struct worker *worker;
+
+	pthread_mutex_lock(&service->lock);
+	TAILQ_FOREACH(worker, &service->workers, link) {
+		struct request *request;
+
+		if (worker->state != WORKER_RUNNING ||
+		    (worker->user != range->user && !is_administrator(service, range->user->uid)))
+			continue;
+		request = request_create_internal(service, MESSAGE_LET_GO, 0);
+		if (!request)
+			continue;
+		write_pin_message(request, MESSAGE_LET_GO, range);
+		pinned_set_by_worker(service, worker, &none);
+		worker_enqueue(service, worker, request);
+	}
+	pthread_mutex_unlock(&service->lock);
+}
+
+/* Returns 0 or -errno, or 1 if the request has gone on to a worker. */
+static int follow_advice(struct request *request, struct hold_range *range)
+{
+	struct gdsfs_advise *advise = &request->payload.advise;
+	struct forecast forecast;
+	int error;
+
+	advise->bytes = range->length;
+	switch (advise->advice) {
+	case GDSFS_ADVISE_PREFETCH:
+		return start_prefetch(request, range);
+	case GDSFS_ADVISE_PIN:
+		return hold_in_steps(request, range);
+	case GDSFS_ADVISE_PIN_GPU:
+		error = hold_in_steps(request, range);
+		if (error || !range->length)
+			return error;
+		write_pin_message(request, MESSAGE_HOLD, range);
+		memcpy(request->message.pin.gpu_uuid, advise->gpu_uuid, UUID_SIZE);
+		request->answered = request_finish_plainly;
+		workers_submit(request);
+		return 1;
+	case GDSFS_ADVISE_UNPIN:
+		/* Also what lies past the end of a file that has shrunk. */
+		range->length = advise->length ? advise->length : INT64_MAX - advise->offset;
+		advise->bytes = holds_drop(request->service->holds, range);
+		tell_workers_to_let_go(request->service, range);
+		return 0;
+	default:
+		forecast_route(
+			request->service, request->caller.uid,
+			&(struct extent){range->fd, range->file, range->offset, range->length},
+			&forecast);
+		advise->bytes = forecast.cached_bytes;
+		advise->route = forecast.route;
+		return 0;
+	}
+}
+
+static void serve_advice(struct task *task)
+{
+	struct request *request = container_of(task, struct request, task);
+	const struct gdsfs_advise *advise = &request->payload.advise;
+	struct backing_file file;
+	int result = backing_open(request, false, &file);
+
+	if (!result) {
+		struct hold_range range = {
+			request->user,
+			file.fd,
+			&file.info,
+			advise->offset,
+			readable_length(&file.info, advise->offset,
+					advise->length ? advise->length : INT64_MAX),
+		};
+
+		request->fds[request->fd_count++] = file.fd;
+		/* A mapping would keep the application's locks after it has closed the file. */
+		if (file.shared &&
+		    (advise->advice == GDSFS_ADVISE_PIN || advise->advice == GDSFS_ADVISE_PIN_GPU))
+			result = -EACCES;
+		else
+			result = follow_advice(request, &range);
+	}
+	if (result <= 0)
+		request_finish(request, result);
+}
+
+void advise_start(struct request *request)
+{
+	int error = 0;
+
+	if (request->payload.advise.advice == GDSFS_ADVISE_CACHED)
+		serve_advice(&request->task);
+	else
+		error = request_defer(request, request->service->loaders, serve_advice);
+	if (error)
+		request_finish(request, error);
+}

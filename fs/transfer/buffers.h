@@ -1,0 +1,24 @@
+/* Registered buffers: who owns each, and what ends it. */
+#ifndef GDSFS_TRANSFER_BUFFERS_H
+#define GDSFS_TRANSFER_BUFFERS_H
+
+#include "fs/transfer/workers.h"
+
+/* These serve the two ioctls, and see to the reply. */
+void buffers_register(struct request *request);
+void buffers_unregister(struct request *request);
+
+/* The caller of the rest holds the service's lock. */
+
+/*
+ * Checks a request on its way to `worker`, which is NULL if there is none yet: a registered id
+ * must be that worker's, and a new one within the user's limit.
+ */
+int buffers_admit(struct transfers *service, struct request *request, const struct worker *worker);
+/* Records a registration that its worker has answered with `error`. Returns the final verdict. */
+int buffers_settle(struct transfers *service, struct request *request, int error);
+/* Unregisters what dead processes have left. */
+void buffers_check_owners(struct transfers *service);
+void buffers_forget_worker(struct transfers *service, const struct worker *worker);
+
+#endif

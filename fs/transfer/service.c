@@ -1,0 +1,182 @@
+/* Starts and stops the transfer service, and keeps its users and its reasons. */
+#include "fs/transfer/service.h"
+
+#include "engine/base/fd.h"
+#include "engine/base/machine.h"
+#include "fs/transfer/holds.h"
+#include "fs/transfer/workers.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
+
+#define WORKER_PROGRAM "gdsfs-worker"
+/* Enough that a few stuck on slow storage hold nobody else up. */
+#define POOL_THREADS 64
+
+void service_wake(struct transfers *service)
+{
+	eventfd_write(service->wake_fd, 1);
+}
+
+struct user *service_user(struct transfers *service, uid_t uid)
+{
+	struct user *user;
+
+	SLIST_FOREACH(user, &service->users, link)
+	if (user->uid == uid)
+		return user;
+	user = calloc(1, sizeof(*user));
+	if (user) {
+		user->uid = uid;
+		SLIST_INSERT_HEAD(&service->users, user, link);
+	}
+	return user;
+}
+
+void service_note_reason(struct transfers *service, enum gdsfs_reason reason, const char *detail)
+{
+	if (reason == GDSFS_REASON_NONE || (service->reasons_logged >> reason & 1))
+		return;
+	service->reasons_logged |= UINT64_C(1) << reason;
+	snprintf(service->details[reason], DETAIL_SIZE, "%s", detail);
+	log_event(service->mount->log, LOG_NOTICE, LOG_EVERYONE, "fallback %s: %s%s%s%s",
+		  reason_name(reason), reason_text(reason), *detail ? " (" : "", detail,
+		  *detail ? ")" : "");
+}
+
+uint64_t service_pin_limit(const struct transfers *service, const struct user *user)
+{
+	if (is_administrator(service, user->uid))
+		return service->pin_budget;
+	return service->pin_budget / 100 * config_of(service)->pin_user_share;
+}
+
+static void apply_settings(struct transfers *service)
+{
+	const struct config *config = config_of(service);
+	bool worth_trying = !config->dma_probe || config->cufile_compat || gpudirect_is_present();
+
+	service->pin_budget = config->pin_budget ? config->pin_budget : memory_limit() / 2;
+	service->dma_refusal = worth_trying ? GDSFS_REASON_NONE : GDSFS_REASON_NO_GPUDIRECT;
+}
+
+static int open_worker_program(struct transfers *service)
+{
+	char path[PATH_MAX + sizeof(WORKER_PROGRAM)];
+	ssize_t length = readlink("/proc/self/exe", path, PATH_MAX);
+	int fd, error;
+
+	if (length <= 0)
+		return -ENOENT;
+	stpcpy((char *)memrchr(path, '/', (size_t)length) + 1, WORKER_PROGRAM);
+	fd = open(path, O_PATH | O_CLOEXEC);
+	/* Clear of the descriptors that a worker is given. */
+	service->worker_program_fd = fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, WORKER_SOCKET_FD + 1);
+	error = service->worker_program_fd < 0 ? -errno : 0;
+	close_fd(&fd);
+	if (error)
+		log_event(service->mount->log, LOG_ERR, LOG_EVERYONE, "%s: %s; reinstall gdsfs",
+			  path, strerror(-error));
+	return error;
+}
+
+void transfers_destroy(struct mount *mount)
+{
+	struct transfers *service = mount->transfers;
+
+	if (!service)
+		return;
+	thread_pool_destroy(service->invalidators);
+	thread_pool_destroy(service->loaders);
+	holds_destroy(service->holds);
+	history_destroy(service->history);
+	while (!SLIST_EMPTY(&service->users)) {
+		struct user *user = SLIST_FIRST(&service->users);
+
+		SLIST_REMOVE_HEAD(&service->users, link);
+		free(user);
+	}
+	close_fd(&service->worker_program_fd);
+	close_fd(&service->wake_fd);
+	mount->transfers = NULL;
+	free(service);
+}
+
+int transfers_start(struct mount *mount)
+{
+	struct transfers *service = calloc(1, sizeof(*service));
+	struct stat pid_namespace = {0};
+	int error = -ENOMEM;
+
+	if (!service)
+		return error;
+	mount->transfers = service;
+	service->mount = mount;
+	service->worker_program_fd = -1;
+	pthread_mutex_init(&service->lock, NULL);
+	pthread_cond_init(&service->worker_gone, NULL);
+	TAILQ_INIT(&service->workers);
+	stat("/proc/self/ns/pid", &pid_namespace);
+	service->pid_namespace = pid_namespace.st_ino;
+	apply_settings(service);
+
+	service->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	service->invalidators = thread_pool_create("gdsfsd-flush", POOL_THREADS);
+	service->loaders = thread_pool_create("gdsfsd-load", POOL_THREADS);
+	service->history = history_create();
+	service->holds = holds_create(service);
+	if (service->wake_fd >= 0 && service->invalidators && service->loaders &&
+	    service->history && service->holds &&
+	    getrandom(&service->mount_id, sizeof(service->mount_id), 0) > 0)
+		error = open_worker_program(service);
+	if (!error)
+		error = thread_start(&service->supervisor, "gdsfsd-workers", supervise, service);
+	if (error)
+		transfers_destroy(mount);
+	return error;
+}
+
+static bool any_request_is_left(const struct transfers *service)
+{
+	const struct user *user;
+
+	SLIST_FOREACH(user, &service->users, link)
+	if (user->requests)
+		return true;
+	return false;
+}
+
+void transfers_stop(struct mount *mount)
+{
+	struct transfers *service = mount->transfers;
+
+	if (!service)
+		return;
+	pthread_mutex_lock(&service->lock);
+	service->stopping = true;
+	pthread_mutex_unlock(&service->lock);
+	service_wake(service);
+	pthread_join(service->supervisor, NULL);
+	pthread_mutex_lock(&service->lock);
+	while (any_request_is_left(service))
+		cond_wait_until(&service->worker_gone, &service->lock, now_ns() + NS_PER_MS);
+	pthread_mutex_unlock(&service->lock);
+}
+
+void transfers_reloaded(struct mount *mount)
+{
+	struct transfers *service = mount->transfers;
+	struct user *user;
+
+	apply_settings(service);
+	pthread_mutex_lock(&service->lock);
+	service->reasons_logged = 0;
+	SLIST_FOREACH(user, &service->users, link)
+	user->cufile_crashed = false;
+	pthread_mutex_unlock(&service->lock);
+	service_wake(service);
+}

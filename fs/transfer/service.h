@@ -1,0 +1,82 @@
+/* The state of the transfer service: its users, their workers, and what it has learnt. */
+#ifndef GDSFS_TRANSFER_SERVICE_H
+#define GDSFS_TRANSFER_SERVICE_H
+
+#include "engine/base/parse.h"
+#include "engine/base/threads.h"
+#include "engine/protocol.h"
+#include "fs/config/config.h"
+#include "fs/status/log.h"
+#include "fs/status/stats.h"
+#include "fs/transfer/transfer.h"
+
+#include <stdatomic.h>
+
+#define DETAIL_SIZE sizeof(((struct event_message *)NULL)->detail)
+
+/* It lasts as long as the mount. */
+struct user {
+	uid_t uid;
+	uint64_t requests; /* in flight */
+	uint64_t buffers;
+	uint64_t workers;
+	uint64_t held_bytes;
+	bool cufile_crashed;
+	SLIST_ENTRY(user) link;
+};
+
+struct transfers {
+	struct mount *mount;
+	uint64_t mount_id;
+	uint64_t pid_namespace;
+	int worker_program_fd; /* opened at the start, so that an upgrade does not swap it */
+	int wake_fd;	       /* of the supervisor */
+	pthread_t supervisor;
+	/* Invalidating the kernel's cache waits for FUSE requests, so no FUSE thread may do it. */
+	struct thread_pool *invalidators;
+	struct thread_pool *loaders; /* pin and prefetch */
+	struct history *history;
+	struct holds *holds;
+	atomic_bool stopping;
+	atomic_int prefetches;
+	_Atomic uint64_t pin_budget;
+	_Atomic enum gdsfs_reason dma_refusal; /* as far as it can be known without a worker */
+
+	/* Guards all that follows, and every user, worker and request that a worker has. */
+	pthread_mutex_t lock;
+	pthread_cond_t worker_gone;
+	SLIST_HEAD(, user) users;
+	TAILQ_HEAD(, worker) workers;
+	uint64_t worker_count; /* less those that are being ended */
+	uint64_t next_serial;
+	struct buffer *buffers;
+	LIST_HEAD(, buffer_owner) buffer_owners;
+	struct pinned_file *pinned_files;
+	uint64_t held_bytes;
+	uint64_t reasons_logged;
+	char details[REASON_COUNT][DETAIL_SIZE];
+	bool gpu_works, dma_works;
+};
+
+static inline const struct config *config_of(const struct transfers *service)
+{
+	return settings_current(service->mount->settings);
+}
+
+static inline bool is_administrator(const struct transfers *service, uid_t uid)
+{
+	return uid == 0 || uid == service->mount->owner;
+}
+
+void service_wake(struct transfers *service);
+
+/* The caller of the rest holds the lock. */
+
+/* Returns NULL without memory. */
+struct user *service_user(struct transfers *service, uid_t uid);
+/* Logs the cause of a fallback, if this is the first time. `detail` may be empty. */
+void service_note_reason(struct transfers *service, enum gdsfs_reason reason, const char *detail);
+/* The bytes of the pin budget that this user may have. */
+uint64_t service_pin_limit(const struct transfers *service, const struct user *user);
+
+#endif
