@@ -140,9 +140,7 @@ static int serve(struct mount *mount, unsigned int max_threads, int parent_fd)
 	struct loop *loop = NULL;
 	int error = 0;
 
-#ifdef WITH_TRANSFERS
 	error = report(transfers_start(mount), "start the transfer service");
-#endif
 	if (error)
 		return error;
 	error = report(loop_start(mount, max_threads, &loop), "serve the mount");
@@ -155,11 +153,10 @@ static int serve(struct mount *mount, unsigned int max_threads, int parent_fd)
 		wait_for_the_end(mount, loop);
 		tree_write_back(mount);
 	}
+	transfers_stop(mount);
 	loop_stop(loop);
 	tree_stop(mount);
-#ifdef WITH_TRANSFERS
-	transfers_stop(mount);
-#endif
+	transfers_destroy(mount);
 	return error;
 }
 
