@@ -16,6 +16,7 @@
  */
 int command_mount(int argc, char **argv);
 int command_umount(int argc, char **argv);
+int command_top(int argc, char **argv);
 int command_run(int argc, char **argv);
 
 /* Each prints "gdsfs: " and a line to stderr. */

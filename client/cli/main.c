@@ -23,6 +23,11 @@ static const struct command commands[] = {
 	 "  --foreground   stay attached, and log to stderr\n"},
 	{"umount", command_umount, "Unmount, also when the daemon has died", "MOUNTPOINT [--lazy]",
 	 "  -l, --lazy  detach now; the daemon serves its open files until they are closed\n"},
+	{"top", command_top, "Show live rates by route, process and file",
+	 "MOUNTPOINT [--interval SECONDS] [--count N] [--plain]",
+	 "  -i, --interval SECONDS  between frames (default 1)\n"
+	 "  -n, --count N           print N frames as plain text; 0 for no end\n"
+	 "  -p, --plain             print one such frame, as when the output is no terminal\n"},
 	{"run", command_run, "Run a cuFile program on gdsfs, unchanged",
 	 "[--] COMMAND [ARGUMENT...]", NULL},
 	{"help", command_help, "Explain a command", "[COMMAND]", NULL},

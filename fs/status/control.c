@@ -37,9 +37,7 @@ static int reload(struct mount *mount, char message[CONTROL_MESSAGE_SIZE])
 			  "the reload failed, and the old settings stay: %s", message);
 		return error;
 	}
-#if __has_include("fs/transfer/decode.h")
 	transfers_reloaded(mount);
-#endif
 	log_event(mount->log, *message ? LOG_WARNING : LOG_INFO, LOG_EVERYONE,
 		  "reloaded the settings%s%s", *message ? "; " : "", message);
 	return 0;
@@ -76,11 +74,8 @@ static int run_level(const struct call *call)
 
 static int run_release(const struct call *call)
 {
-	int left = 0;
+	int left = transfers_release_workers(call->mount, call->user);
 
-#if __has_include("fs/transfer/decode.h")
-	left = transfers_release_workers(call->mount, call->user);
-#endif
 	if (left == 0)
 		return 0;
 	snprintf(call->message, CONTROL_MESSAGE_SIZE,

@@ -46,9 +46,7 @@ static const struct virtual_file files[] = {
 	{"clients", .print_view = view_print_clients, .view_parts = VIEW_CLIENTS},
 	{"config", .print = print_config},
 	{"control", .print = print_control},
-#if __has_include("fs/transfer/decode.h")
 	{"engine", .print = transfers_describe},
-#endif
 	{"files", .print_view = view_print_files, .view_parts = VIEW_FILES},
 	{"log", .print = print_log},
 	{"metrics", .print_view = view_print_metrics},
