@@ -9,6 +9,8 @@ from pathlib import Path
 
 from .process import BenchError, children, cpu_seconds
 
+QUIET_SECONDS = 0.025
+
 
 def wait_for(condition, what, timeout=10):
     deadline = time.monotonic() + timeout
@@ -55,6 +57,17 @@ class Mount:
     def cpu_seconds(self):
         """The CPU time so far of the daemon and its running workers."""
         return sum(cpu_seconds(pid) for pid in [self.daemon.pid, *self.workers()])
+
+    def wait_until_quiet(self):
+        """Lets it end its background work, such as unpinning, which would slow the next run."""
+        used = [self.cpu_seconds()]
+
+        def quiet():
+            time.sleep(QUIET_SECONDS)
+            used.append(self.cpu_seconds())
+            return used[-1] - used[-2] < QUIET_SECONDS / 10
+
+        wait_for(quiet, "the mount to be idle")
 
     def close(self):
         if self.path is None:

@@ -28,9 +28,10 @@ def cpu_seconds(pid):
     return time.clock_gettime(~pid << 3 | CPUCLOCK_SCHED)
 
 
-def resident_mib(pid):
-    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGESIZE") / 2**20
+def resident_mib(pid, kinds=("VmRSS",)):
+    """The sum of these lines of the process's status."""
+    lines = (line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return sum(int(value.split()[0]) for name, value in lines if name in kinds) / 1024
 
 
 def children(parent):

@@ -13,6 +13,8 @@ from .peers import CORES, KIB, MIB
 from .probe import Reader, microseconds
 
 IDLE_SECONDS = 2
+# Without mapped files: those are libraries, and the page cache that is pinned.
+OWN_MEMORY = ("RssAnon", "RssShmem")
 
 
 @row("memory", "Memory of the daemon and the worker, and the worker's start")
@@ -28,20 +30,19 @@ def memory(bench):
         return reader.probe.ask(do="ioctl", path=reader.mounted(path), length=4096)["seconds"] * 1e3
 
     def worker_mib_after(length):
-        """Page cache that is pinned counts as resident, so the pins are dropped first."""
         reader.measure("ioctl", path, length=length)
         reader.forget(path)
-        return resident_mib(*mount.workers())
+        return resident_mib(*mount.workers(), OWN_MEMORY)
 
     reader.probe.ask(do="nothing")
-    bare = resident_mib(reader.probe.process.pid)
+    bare = resident_mib(reader.probe.process.pid, OWN_MEMORY)
     # The application takes all the GPU memory that it will need before the first look.
     reader.probe.measure(do="pread", path=path, length=bench.size, threads=CORES, chunk=2 * MIB)
     unused = gpu_mib()
     bench.target("first read, which starts the worker, ms", small_read_ms())
     bench.target("second read, ms", small_read_ms())
     bench.target("GPU memory of the worker's context, MiB", gpu_mib() - unused)
-    bench.target("a process with a bare context, resident MiB", bare if bench.gpu else math.nan)
+    bench.target("a process with a bare context, MiB", bare if bench.gpu else math.nan)
     bench.target("worker after a quarter of the file, MiB", worker_mib_after(bench.size // 4))
     bench.target("worker after the whole file, MiB", worker_mib_after(bench.size))
     drop_cache(path)

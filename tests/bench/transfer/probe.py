@@ -92,3 +92,4 @@ class Reader:
             os.utime(path)
             if left := self.settle(wanted=0):
                 raise BenchError(f"{left:.0f} bytes are still pinned after the file changed")
+        self.mount.wait_until_quiet()
