@@ -115,6 +115,9 @@ static void each_claim(void (*visit)(void *argument, const struct claim *claim, 
 static void sweep(void *leaving, const struct claim *claim, uint64_t sharers)
 {
 	(void)sharers;
+	/* A test that looks at the claims has a second copy of this file, which has not joined. */
+	if (!self && claim->pid == getpid())
+		return;
 	if ((leaving && claim->owner == *(uint64_t *)leaving) || !is_alive(claim->owner))
 		claim_remove(claim);
 }

@@ -1,6 +1,7 @@
 /* Decides which calls of a double meet a fault. */
 #include "tests/doubles/fault.h"
 
+#include "engine/base/fd.h"
 #include "engine/base/parse.h"
 
 #include <stdio.h>
@@ -52,10 +53,12 @@ void fault_load(struct fault *fault, const char *prefix, const char *name)
 
 	if (!value)
 		return;
-	length = strcspn(value, ":%");
+	length = strcspn(value, ":%@");
 	snprintf(fault->call, sizeof(fault->call), "%.*s", (int)length, value);
 	fault->mode = value[length];
 	fault->gate = setting(prefix, "WHILE");
+	if (fault->mode == '@' && fault->gate)
+		return;
 	if (fault->mode && (parse_u64(value + length + 1, &fault->number) < 0 || !fault->number)) {
 		fprintf(stderr, "%s_%s=%s needs a count from 1 up\n", prefix, name, value);
 		abort();
@@ -77,10 +80,23 @@ static bool names_call(const struct fault *fault, const char *call)
 	       (!call[length] || call[length] == '_');
 }
 
+static bool strikes_as_gate_says(struct fault *fault)
+{
+	char text[32];
+
+	if (read_text(fault->gate, text, sizeof(text)) < 0 ||
+	    atomic_fetch_add(&fault->matches, 1) + 1 != strtoull(text, NULL, 10))
+		return false;
+	unlink(fault->gate);
+	return true;
+}
+
 bool fault_strikes(struct fault *fault, const char *call)
 {
 	if (!names_call(fault, call) || !gate_is_open(fault))
 		return false;
+	if (fault->mode == '@')
+		return strikes_as_gate_says(fault);
 	if (fault->mode == '%')
 		return next_random() % fault->number == 0;
 	return !fault->mode || atomic_fetch_add(&fault->matches, 1) + 1 == fault->number;

@@ -8,11 +8,12 @@
 
 /*
  * A variable's value names the calls that meet the fault: "NAME" for each call of it, "NAME:N" for
- * the Nth in the process and "NAME%N" for one in N at random. The name "any" matches every call.
+ * the Nth in the process and "NAME%N" for one in N at random. With "NAME@", N is what the gate
+ * holds, and the fault removes the gate. The name "any" matches every call.
  */
 struct fault {
 	char call[64];	  /* empty if the fault is not asked for */
-	char mode;	  /* ':', '%' or 0 */
+	char mode;	  /* ':', '%', '@' or 0 */
 	uint64_t number;  /* N */
 	const char *gate; /* if set, calls count only while this path exists */
 	atomic_uint_fast64_t matches;

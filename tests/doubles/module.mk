@@ -3,14 +3,26 @@
 DOUBLES := $(BUILD)/tests/doubles
 DOUBLE_LDFLAGS = -shared -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete \
 	-Wl,--version-script=tests/doubles/exports.map
+DOUBLE_PROGRAMS := $(addprefix $(DOUBLES)/,gpu-claims faultfs refuse-syscall)
+DOUBLE_LIBRARIES := $(addprefix $(DOUBLES)/,libcuda.so.1 cufile/libcufile.so.0 stubs/libcufile.so)
+FAULTS := $(call objects,tests/doubles/fault.c) $(BASE_LIBRARY)
 
-$(DOUBLES)/libcuda.so.1: $(BASE_LIBRARY) tests/doubles/exports.map \
-		$(call objects,tests/doubles/cuda/*.c tests/doubles/claims.c tests/doubles/fault.c)
+$(DOUBLES)/libcuda.so.1: $(call objects,tests/doubles/cuda/*.c tests/doubles/claims.c) $(FAULTS)
+$(DOUBLES)/cufile/libcufile.so.0: $(call objects,tests/doubles/cufile.c) $(FAULTS) \
+	$(DOUBLES)/libcuda.so.1
+$(DOUBLES)/stubs/libcufile.so: $(call objects,tests/doubles/cufile-stub.c)
+
+$(DOUBLE_LIBRARIES): tests/doubles/exports.map
 	@mkdir -p $(@D)
-	$(LINK) $(BASE_LIBRARY) $(DOUBLE_LDFLAGS)
+	$(LINK) $(filter %.so.1,$^) $(DOUBLE_LDFLAGS)
 
-$(DOUBLES)/gpu-claims: $(call objects,tests/doubles/gpu-claims.c tests/doubles/claims.c)
+$(DOUBLES)/gpu-claims: $(call objects,tests/doubles/claims.c)
+$(DOUBLES)/faultfs: $(FAULTS)
+$(DOUBLES)/faultfs: LDLIBS += $(FUSE_LIBS)
+$(BUILD)/obj/tests/doubles/faultfs.o: ALL_CPPFLAGS += $(FUSE_CFLAGS)
+
+$(DOUBLE_PROGRAMS): $(DOUBLES)/%: $(BUILD)/obj/tests/doubles/%.o
 	@mkdir -p $(@D)
-	$(LINK)
+	$(LINK) $(LDLIBS)
 
-test-programs: $(DOUBLES)/libcuda.so.1 $(DOUBLES)/gpu-claims
+test-programs: $(DOUBLE_LIBRARIES) $(DOUBLE_PROGRAMS)

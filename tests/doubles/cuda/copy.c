@@ -3,7 +3,7 @@
 #include "tests/doubles/cuda/double.h"
 
 #include <errno.h>
-#include <stdlib.h>
+#include <fcntl.h>
 #include <string.h>
 
 #define BOUNCE_SIZE (256 * KIB)
@@ -30,6 +30,17 @@ static int store(struct place to, uint64_t at, const void *bytes, uint64_t size)
 	return 0;
 }
 
+/* Zeros become a hole, so that gigabytes of a sparse file cost no memory. */
+static int store_sparsely(struct place to, uint64_t at, const char *bytes, uint64_t size)
+{
+	if (is_in_file(to) && size >= BOUNCE_SIZE && !bytes[0] &&
+	    !memcmp(bytes, bytes + 1, size - 1) &&
+	    fallocate(to.region->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+		      (off_t)(to.address - to.region->start + at), (off_t)size) == 0)
+		return 0;
+	return store(to, at, bytes, size);
+}
+
 static int load(struct place from, uint64_t at, void *bytes, uint64_t size)
 {
 	uint64_t done;
@@ -38,33 +49,39 @@ static int load(struct place from, uint64_t at, void *bytes, uint64_t size)
 			 &done);
 }
 
+static int copy_from_page_cache(const struct work *work, uint64_t at, uint64_t *size)
+{
+	const void *bytes =
+		page_cache_locate(work->from.region->page_cache, work->from.address + at, size);
+	int error = store(work->to, at, bytes, *size);
+
+	if (error != -EFAULT)
+		return error;
+	*size = 0; /* the file shrank just now, and the next look finds its pages gone */
+	return 0;
+}
+
 /* Moves a piece from offset `at` on, and sets *size to its length. */
 static int move_piece(const struct work *work, uint64_t at, uint64_t *size)
 {
 	static char bounce[BOUNCE_SIZE]; /* there is one copy engine */
 	struct place from = work->from;
-	int error = 0;
+	int error;
 
+	if (work->kind == WORK_FILL) {
+		*size = min_u64(*size, sizeof(bounce));
+		return store(work->to, at, memset(bounce, work->value, *size), *size);
+	}
 	if (work->staged)
 		return store(work->to, at, (char *)work->staged + at, *size);
-	if (from.region && from.region->page_cache) {
-		const void *bytes =
-			page_cache_locate(from.region->page_cache, from.address + at, size);
-
-		/* The file shrank just now: the next look finds the pages gone. */
-		error = store(work->to, at, bytes, *size);
-		*size = error == -EFAULT ? 0 : *size;
-		return error == -EFAULT ? 0 : error;
-	}
-	if (work->kind == WORK_COPY && !is_in_file(from))
-		return store(work->to, at, pointer_to(from.address + at), *size);
-	if (work->kind == WORK_COPY && !is_in_file(work->to))
+	if (from.region && from.region->page_cache)
+		return copy_from_page_cache(work, at, size);
+	if (!is_in_file(from))
+		return store_sparsely(work->to, at, pointer_to(from.address + at), *size);
+	if (!is_in_file(work->to))
 		return load(from, at, pointer_to(work->to.address + at), *size);
 	*size = min_u64(*size, sizeof(bounce));
-	if (work->kind == WORK_FILL)
-		memset(bounce, work->value, *size);
-	else
-		error = load(from, at, bounce, *size);
+	error = load(from, at, bounce, *size);
 	return error ? error : store(work->to, at, bounce, *size);
 }
 

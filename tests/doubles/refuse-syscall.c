@@ -1,0 +1,48 @@
+/* refuse-syscall CALL EPERM|ENOSYS COMMAND...: runs COMMAND under a seccomp filter, as in a pod. */
+#include "engine/base/util.h"
+
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+static int refuse(uint32_t number, uint32_t error)
+{
+	struct sock_filter filter[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	struct sock_fprog program = {ARRAY_SIZE(filter), filter};
+
+	if (geteuid() != 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+		return -1;
+	return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct {
+		const char *name;
+		uint32_t number;
+	} calls[] = {
+		{"io_uring_setup", SYS_io_uring_setup},
+		{"io_uring_enter", SYS_io_uring_enter},
+		{"pidfd_getfd", SYS_pidfd_getfd},
+	};
+
+	for (size_t i = 0; argc > 3 && i < ARRAY_SIZE(calls); i++) {
+		if (strcmp(argv[1], calls[i].name) != 0)
+			continue;
+		if (refuse(calls[i].number, strcmp(argv[2], "EPERM") == 0 ? EPERM : ENOSYS) == 0)
+			execvp(argv[3], argv + 3);
+		perror("refuse-syscall");
+		return 1;
+	}
+	fputs("Usage: refuse-syscall CALL EPERM|ENOSYS COMMAND...\n", stderr);
+	return 2;
+}
