@@ -1,0 +1,44 @@
+# The pinned route, and pins on request.
+# bats file_tags=gpu
+
+load ../support/helpers
+
+@test "pinned page cache serves later reads, and never with old bytes" {
+	mount_gdsfs
+	cases ioctl-cases pinned
+}
+
+@test "advice prefetches, pins and unpins" {
+	mount_gdsfs -o auto_pin=no
+	cases ioctl-cases advice
+}
+
+@test "pinned bytes stay within the budget, and go with their files" {
+	mount_gdsfs -o pin_budget=5M
+	cases ioctl-cases a_deleted_file_is_let_go_within_seconds \
+		the_budget_evicts_the_least_recently_used \
+		a_pin_over_the_budget_gets_edquot_and_others_stay loading_and_dropping_keeps_memory_flat
+}
+
+@test "unused pins expire" {
+	mount_gdsfs -o pin_expiry=300ms
+	cases ioctl-cases unused_pins_expire_and_asked_ones_do_not
+}
+
+is_read_pinned() {
+	[[ $(transfer read gpu data) == *routes=pinned* ]]
+}
+
+@test "a new process finds what an earlier one had pinned, until gdsfs release" {
+	local worker
+
+	make_file "$BACKING/data" 4M
+	mount_gdsfs
+	assert_contains "$(transfer read gpu data)" routes=staged
+	wait_until is_read_pinned
+	worker=$(worker_pids)
+	gdsfs release "$MNT"
+	is_gone "$worker"
+	assert_equal "$(counter pinned_bytes)" 0
+	[[ $GDSFS_TEST_GPU ]] || assert_equal "$("$DOUBLES/gpu-claims")" ""
+}
