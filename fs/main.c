@@ -138,9 +138,8 @@ static void wait_for_the_end(struct mount *mount, struct loop *loop)
 static int serve(struct mount *mount, unsigned int max_threads, int parent_fd)
 {
 	struct loop *loop = NULL;
-	int error = 0;
+	int error = report(transfers_start(mount), "start the transfer service");
 
-	error = report(transfers_start(mount), "start the transfer service");
 	if (error)
 		return error;
 	error = report(loop_start(mount, max_threads, &loop), "serve the mount");

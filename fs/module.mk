@@ -11,7 +11,4 @@ $(DAEMON): $(call objects,fs/main.c) $(DAEMON_LIBRARY) $(BASE_LIBRARY)
 	@mkdir -p $(@D)
 	$(LINK) $(FUSE_LIBS) $(JSON_LIBS) -lconfig -lm
 
-all: $(if $(wildcard fs/status/virtual.c),$(DAEMON),$(DAEMON_LIBRARY))
-
-$(BUILD)/obj/fs/main.o $(BUILD)/obj/fs/operations.o: \
-	ALL_CPPFLAGS += $(if $(wildcard fs/transfer/*.c),-DWITH_TRANSFERS)
+all: $(DAEMON)

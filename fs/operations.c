@@ -10,13 +10,6 @@
 
 #define HAS_TMPFILE (FUSE_VERSION >= FUSE_MAKE_VERSION(3, 17))
 
-#ifndef WITH_TRANSFERS
-#define transfer_getxattr(request, ...) fuse_reply_err(request, ENODATA)
-#define transfer_setxattr(request, ...) fuse_reply_err(request, EOPNOTSUPP)
-#define transfer_ioctl(request, ...) fuse_reply_err(request, ENOTTY)
-#define transfers_forget_handle(...)
-#endif
-
 static bool is_transfer_xattr(const char *name)
 {
 	return strncmp(name, XATTR_PREFIX, strlen(XATTR_PREFIX)) == 0;

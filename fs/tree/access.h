@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 /* An open file or directory of the backing tree. It lasts until the kernel releases it. */
 struct handle {
@@ -27,6 +28,10 @@ int tree_open_path(struct mount *mount, fuse_ino_t inode);
 int tree_path(struct mount *mount, fuse_ino_t inode, char *path, size_t size);
 /* Whether the kernel may hold stores to a shared mapping that the backing file has not seen. */
 bool tree_may_be_dirty(struct mount *mount, fuse_ino_t inode);
+/* The inode of a backing file if that holds for it, else 0. Nearly free when it holds for none. */
+fuse_ino_t tree_dirty_inode(struct mount *mount, const struct stat *backing);
+/* Names the backing inode for good, whereas the number of a forgotten inode is used again. */
+uint64_t tree_identity(struct mount *mount, fuse_ino_t inode);
 /* Writes why kernel passthrough is not in use, and returns false; or returns true. */
 bool tree_has_passthrough(struct mount *mount, char *why_not, size_t size);
 

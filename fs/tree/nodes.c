@@ -132,7 +132,7 @@ static struct node *find(struct nodes *nodes, const struct identity *identity)
 static void describe(struct node *node, const struct sighting *sighting)
 {
 	node->identity = sighting->identity;
-	node->storage = (uint8_t)sighting->storage;
+	node->filesystem = (uint8_t)sighting->filesystem;
 	node->is_directory = S_ISDIR(sighting->st.st_mode);
 	node->keep = node->is_directory;
 	node->fd = -1;

@@ -26,16 +26,16 @@ struct identity {
 	uint64_t generation; /* tells apart bind mounts, and files that had the same number */
 };
 
-enum storage {
-	STORAGE_LOCAL,
-	STORAGE_NETWORK,
-	STORAGE_FUSE,
+enum filesystem {
+	FILESYSTEM_LOCAL,
+	FILESYSTEM_NETWORK,
+	FILESYSTEM_FUSE,
 };
 
 struct node {
 	/* Fixed. */
 	struct identity identity;
-	uint8_t storage; /* enum storage */
+	uint8_t filesystem; /* enum filesystem */
 	bool is_directory;
 
 	/* Guarded by the table's lock. */
@@ -72,7 +72,7 @@ struct sighting {
 	int fd; /* O_PATH */
 	struct stat st;
 	struct identity identity;
-	enum storage storage;
+	enum filesystem filesystem;
 	uint64_t begun_ns; /* before its name was followed */
 	bool name_cached;
 	bool keep;

@@ -70,10 +70,16 @@ void open_inode_put(struct tree *tree, struct open_inode *inode)
 
 static void count_mappable_writer(struct tree *tree, const struct open_file *file, int change)
 {
+	struct open_inode *inode = file->inode;
+
 	if (!file->is_mappable_writer)
 		return;
 	pthread_mutex_lock(&tree->nodes.lock);
-	file->inode->mappable_writers += (unsigned int)change;
+	if (!inode->mappable_writers)
+		LIST_INSERT_HEAD(&tree->dirty_inodes, inode, dirty_link);
+	inode->mappable_writers += (unsigned int)change;
+	if (!inode->mappable_writers)
+		LIST_REMOVE(inode, dirty_link);
 	pthread_mutex_unlock(&tree->nodes.lock);
 }
 

@@ -14,7 +14,7 @@ struct open_inode {
 	/* Guarded by the lock of the node table. */
 	unsigned int references;
 	unsigned int mappable_writers; /* files through whose mappings the kernel holds stores */
-	LIST_ENTRY(open_inode) link;
+	LIST_ENTRY(open_inode) link, dirty_link;
 
 	pthread_mutex_t lock; /* guards all that follows */
 	LIST_HEAD(, open_file) files;

@@ -27,9 +27,9 @@ struct backing_map {
 #define BACKING_CLOSE _IOW(229, 2, uint32_t)
 
 /* All passthrough I/O on an inode runs with the credentials of the first to open it. */
-static bool mixes_credentials(struct mount *mount, enum storage storage)
+static bool mixes_credentials(struct mount *mount, enum filesystem filesystem)
 {
-	return storage == STORAGE_NETWORK && !mount->tree->read_only &&
+	return filesystem == FILESYSTEM_NETWORK && !mount->tree->read_only &&
 	       settings_current(mount->settings)->allow_other;
 }
 
@@ -37,7 +37,7 @@ static bool is_stacked(const struct node *root)
 {
 	struct statfs st;
 
-	return root->storage == STORAGE_FUSE ||
+	return root->filesystem == FILESYSTEM_FUSE ||
 	       (fstatfs(root->fd, &st) == 0 &&
 		(st.f_type == OVERLAYFS_SUPER_MAGIC || st.f_type == ECRYPTFS_SUPER_MAGIC));
 }
@@ -52,7 +52,7 @@ const char *passthrough_negotiate(struct mount *mount, struct fuse_conn_info *co
 		return "the kernel lacks it; it needs Linux 6.9 with CONFIG_FUSE_PASSTHROUGH";
 	if (!daemon_is_capable(&mount->tree->rights, CAP_SYS_ADMIN))
 		return "it needs CAP_SYS_ADMIN; mount as root, outside any user namespace";
-	if (mixes_credentials(mount, root->storage))
+	if (mixes_credentials(mount, root->filesystem))
 		return "users would write to a network filesystem with each other's credentials; "
 		       "mount with ro, or without allow_other";
 	connection->want |= FUSE_CAP_PASSTHROUGH;
@@ -81,10 +81,10 @@ static int register_file(struct mount *mount, const struct open_file *file)
 void passthrough_begin(struct mount *mount, struct open_file *file, struct fuse_file_info *info)
 {
 	struct open_inode *inode = file->inode;
-	enum storage storage = inode->node->storage;
+	enum filesystem filesystem = inode->node->filesystem;
 
 	if (mount->tree->no_passthrough || file->handle.is_directory ||
-	    mixes_credentials(mount, storage))
+	    mixes_credentials(mount, filesystem))
 		return;
 	if (LIST_EMPTY(&inode->files)) {
 		int id = register_file(mount, file);
@@ -99,7 +99,7 @@ void passthrough_begin(struct mount *mount, struct open_file *file, struct fuse_
 	info->backing_id = inode->backing_id;
 	/* A close does not flush the kernel's own backing file, so such writes go by the daemon's.
 	 */
-	info->direct_io = storage != STORAGE_LOCAL && (info->flags & O_ACCMODE) != O_RDONLY;
+	info->direct_io = filesystem != FILESYSTEM_LOCAL && (info->flags & O_ACCMODE) != O_RDONLY;
 	file->handle.passthrough = true;
 }
 

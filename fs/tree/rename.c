@@ -33,7 +33,7 @@ static void subject_open(const struct visit *parent, const char *name, struct su
  */
 static void subject_prepare_removal(const struct visit *parent, struct subject *subject)
 {
-	if (subject->node && subject->node->storage != STORAGE_LOCAL &&
+	if (subject->node && subject->node->filesystem != FILESYSTEM_LOCAL &&
 	    !subject->node->is_directory) {
 		node_close(&parent->mount->tree->nodes, subject->node);
 		subject->node = NULL;

@@ -1,11 +1,11 @@
 /* Reopens nodes by name, and notices names that have changed behind the mount. */
 #include "fs/tree/resolve.h"
 
+#include "engine/base/machine.h"
 #include "fs/tree/tree.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <string.h>
 #include <sys/statfs.h>
 
@@ -13,27 +13,17 @@
 #define AT_HANDLE_FID 0x200 /* Linux 6.5: a handle that only identifies, on any filesystem */
 #endif
 
+#define FUSE_MAGIC 0x65735546
 #define CHECKED_LEVELS_MAX 256
 
-static enum storage storage_of(int fd)
+static enum filesystem filesystem_of(int fd)
 {
-	static const uint32_t network[] = {
-		NFS_SUPER_MAGIC, V9FS_MAGIC, AFS_SUPER_MAGIC, AFS_FS_MAGIC, 0xFF534D42, /* CIFS */
-		0xFE534D42,								/* SMB2 */
-		0x00C36400,								/* Ceph */
-		0x0BD00BD0,								/* Lustre */
-		0x47504653,								/* GPFS */
-		0x19830326,								/* BeeGFS */
-		0x18031977,								/* WekaFS */
-	};
 	struct statfs st;
 
-	if (fstatfs(fd, &st) < 0)
-		return STORAGE_NETWORK;
-	for (size_t i = 0; i < ARRAY_SIZE(network); i++)
-		if ((uint32_t)st.f_type == network[i])
-			return STORAGE_NETWORK;
-	return st.f_type == 0x65735546 ? STORAGE_FUSE : STORAGE_LOCAL;
+	if (storage_kind_of(fd) != STORAGE_REMOTE)
+		return FILESYSTEM_LOCAL;
+	return fstatfs(fd, &st) == 0 && st.f_type == FUSE_MAGIC ? FILESYSTEM_FUSE
+								: FILESYSTEM_NETWORK;
 }
 
 /*
@@ -54,7 +44,8 @@ static uint64_t generation_of(const struct sighting *sighting)
 	    name_to_handle_at(sighting->fd, "", handle, &mount_id, AT_EMPTY_PATH | AT_HANDLE_FID) <
 		    0)
 		return hash;
-	for (unsigned int i = 0; sighting->storage != STORAGE_FUSE && i < handle->handle_bytes; i++)
+	for (unsigned int i = 0;
+	     sighting->filesystem != FILESYSTEM_FUSE && i < handle->handle_bytes; i++)
 		hash = hash_mix(hash, handle->f_handle[i]);
 	return hash_mix(hash, (uint64_t)mount_id);
 }
@@ -63,9 +54,9 @@ int sight_fd(const struct node *near, struct sighting *sighting)
 {
 	if (fstat(sighting->fd, &sighting->st) < 0)
 		return -errno;
-	sighting->storage = near && near->identity.device == sighting->st.st_dev
-				    ? (enum storage)near->storage
-				    : storage_of(sighting->fd);
+	sighting->filesystem = near && near->identity.device == sighting->st.st_dev
+				       ? (enum filesystem)near->filesystem
+				       : filesystem_of(sighting->fd);
 	sighting->identity = (struct identity){.device = sighting->st.st_dev,
 					       .inode = sighting->st.st_ino,
 					       .generation = generation_of(sighting)};

@@ -57,7 +57,7 @@ void tree_negotiate(struct mount *mount, struct fuse_conn_info *connection)
 
 	wanted |= tree->immutable ? FUSE_CAP_CACHE_SYMLINKS : FUSE_CAP_AUTO_INVAL_DATA;
 	/* Over a network, attributes cost a round trip each: fetch them only if they get used. */
-	if (tree->nodes.root.storage != STORAGE_LOCAL)
+	if (tree->nodes.root.filesystem != FILESYSTEM_LOCAL)
 		wanted |= FUSE_CAP_READDIRPLUS_AUTO;
 	connection->want = wanted & connection->capable;
 	connection->max_write = REQUEST_SIZE_MAX;
@@ -155,6 +155,28 @@ bool tree_may_be_dirty(struct mount *mount, fuse_ino_t inode)
 	may_be_dirty = node->opened && node->opened->mappable_writers;
 	pthread_mutex_unlock(&nodes->lock);
 	return may_be_dirty;
+}
+
+fuse_ino_t tree_dirty_inode(struct mount *mount, const struct stat *backing)
+{
+	struct tree *tree = mount->tree;
+	const struct open_inode *inode;
+	fuse_ino_t found = 0;
+
+	pthread_mutex_lock(&tree->nodes.lock);
+	LIST_FOREACH(inode, &tree->dirty_inodes, dirty_link)
+		if (inode->node->identity.inode == backing->st_ino &&
+		    inode->node->identity.device == backing->st_dev)
+			found = node_id(&tree->nodes, inode->node);
+	pthread_mutex_unlock(&tree->nodes.lock);
+	return found;
+}
+
+uint64_t tree_identity(struct mount *mount, fuse_ino_t inode)
+{
+	const struct identity *identity = &node_of(&mount->tree->nodes, inode)->identity;
+
+	return hash_mix(hash_mix(identity->generation, identity->device), identity->inode);
 }
 
 bool tree_has_passthrough(struct mount *mount, char *why_not, size_t size)

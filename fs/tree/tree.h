@@ -23,8 +23,9 @@ struct tree {
 	struct retries retries;
 	struct pipes pipes;
 	struct waiters waiters;
-	LIST_HEAD(, open_inode) open_inodes; /* guarded by the lock of `nodes` */
-	_Atomic size_t open_fds;	     /* spent on open files and their locks */
+	LIST_HEAD(, open_inode) open_inodes;  /* guarded by the lock of `nodes` */
+	LIST_HEAD(, open_inode) dirty_inodes; /* likewise: those with mappable writers */
+	_Atomic size_t open_fds;	      /* spent on open files and their locks */
 
 	_Atomic bool passthrough_failed; /* and the log says so */
 	pthread_mutex_t umask_lock;	 /* for threads that cannot have a umask of their own */
