@@ -8,10 +8,12 @@
 #include "engine/base/util.h"
 
 #include <errno.h>
+#include <linux/fuse.h>
 #include <malloc.h>
 #include <stdlib.h>
 
 #define IDLE_THREADS_MIN 2
+#define OPCODE_STATX 52
 
 struct server {
 	struct loop *loop;
@@ -83,6 +85,20 @@ static int receive(struct fuse_session *session, struct fuse_buf *buffer)
 	return result;
 }
 
+/*
+ * A libfuse 3.18 that was built without statx, as conda-forge's is, never answers that request, and
+ * the caller hangs for good. An opcode that it does not know gets ENOSYS, and the kernel falls
+ * back.
+ */
+static void process(struct fuse_session *session, const struct fuse_buf *buffer)
+{
+	struct fuse_in_header *header = buffer->mem;
+
+	if (header->opcode == OPCODE_STATX)
+		header->opcode = 0;
+	fuse_session_process_buf(session, buffer);
+}
+
 static void *serve(void *argument)
 {
 	struct server *server = argument;
@@ -94,7 +110,7 @@ static void *serve(void *argument)
 
 		if (result > 0) {
 			set_idle(server, false);
-			fuse_session_process_buf(loop->session, &buffer);
+			process(loop->session, &buffer);
 			set_idle(server, true);
 		} else if (result == -ENOMEM) {
 			usleep(10000);
