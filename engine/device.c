@@ -53,8 +53,7 @@ struct engine *engine_create(const struct tuning *tuning, struct pins *pins, str
 	return engine;
 }
 
-/* cudaDeviceReset leaves a context's address as it was, and everything made in it gone. */
-static bool context_is_alive(const struct device *device)
+bool device_is_alive(const struct device *device)
 {
 	unsigned long long id;
 
@@ -64,7 +63,7 @@ static bool context_is_alive(const struct device *device)
 static void device_release(struct device *device)
 {
 	CUstreamCaptureMode saved;
-	bool alive = device->context && context_is_alive(device) && !device_enter(device, &saved);
+	bool alive = device->context && device_is_alive(device) && !device_enter(device, &saved);
 
 	while (!SLIST_EMPTY(&device->idle_lanes)) {
 		struct lane *lane = SLIST_FIRST(&device->idle_lanes);

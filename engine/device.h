@@ -46,6 +46,8 @@ int engine_gpu(struct engine *engine, CUdevice gpu, CUcontext context, struct de
 int device_enter(struct device *device, CUstreamCaptureMode *saved);
 void device_leave(struct device *device, CUstreamCaptureMode saved);
 
+/* cudaDeviceReset leaves a context's address as it was, and everything made in it gone. */
+bool device_is_alive(const struct device *device);
 /* Readies the staging memory of one large job ahead of time. */
 void device_warm(struct device *device);
 

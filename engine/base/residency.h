@@ -26,6 +26,14 @@ struct extent {
 	uint64_t length;
 };
 
+/* How much of a range the file has. */
+static inline uint64_t readable_length(const struct stat *file, uint64_t offset, uint64_t length)
+{
+	uint64_t size = (uint64_t)file->st_size;
+
+	return min_u64(length, size - min_u64(offset, size));
+}
+
 /* For a read that is about to be done. `budget` is the most to keep cached for being read again. */
 void residency_survey(struct residency *residency, const struct extent *extents, size_t count,
 		      struct history *history, uint64_t budget);

@@ -42,6 +42,8 @@
 	X(cuStreamCreate)                    \
 	X(cuStreamDestroy)                   \
 	X(cuStreamSynchronize)               \
+	X(cuStreamQuery)                     \
+	X(cuStreamAddCallback)               \
 	X(cuStreamWaitEvent)                 \
 	X(cuStreamIsCapturing)               \
 	X(cuThreadExchangeStreamCaptureMode) \

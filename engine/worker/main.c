@@ -89,6 +89,7 @@ static int start(struct worker *worker)
 	if (message_receive(WORKER_SOCKET_FD, hello, sizeof(*hello), NULL, 0) != sizeof(*hello) ||
 	    hello->head.version != PROTOCOL_VERSION || hello->head.kind != MESSAGE_HELLO)
 		return -EPROTO;
+	prctl(PR_SET_NAME, "gdsfs-worker"); /* or it would be named after its descriptor */
 	error = chdir("/") < 0 ? -errno : become_user(hello);
 	if (error)
 		return error;

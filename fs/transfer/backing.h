@@ -15,12 +15,4 @@ int backing_open(struct request *request, bool write, struct backing_file *file)
 /* A file under a directory, for reading. The thread must have the caller's rights already. */
 int backing_open_beneath(int directory_fd, const char *name, struct backing_file *file);
 
-/* How much of a range the file has. */
-static inline uint64_t readable_length(const struct stat *file, uint64_t offset, uint64_t length)
-{
-	uint64_t size = (uint64_t)file->st_size;
-
-	return min_u64(length, size - min_u64(offset, size));
-}
-
 #endif

@@ -2,7 +2,6 @@
 #include "fs/transfer/holds.h"
 
 #include "engine/base/identity.h"
-#include "fs/transfer/backing.h"
 #include "fs/transfer/pinned.h"
 
 #include <errno.h>

@@ -92,7 +92,7 @@ static int draft_named_files(struct draft *draft)
 		if (named->range.error)
 			continue;
 		named->file_size = (uint64_t)file.info.st_size;
-		add_file(draft, &file, 0);
+		add_file(draft, &file, tree_dirty_inode(mount, &file.info));
 		add_range(draft, &named->range, entry);
 	}
 	caller_leave(mount);

@@ -3,9 +3,9 @@
  *
  * Calls return a negative errno on failure. All are thread-safe, and none fails because of a
  * handled signal. A buffer is any pointer: CUDA device memory from any allocator, or host memory.
- * `stream` is a CUstream or cudaStream_t, where NULL is the legacy default stream; it is ignored
- * for ordinary host memory. `flags` takes those of <gdsfs/ioctl.h>, less GDSFS_NO_WAIT, and the
- * three below. A `result` may be NULL.
+ * `stream` is a CUstream or cudaStream_t, where NULL is the legacy default stream; blocking and
+ * queued calls ignore it for ordinary host memory. `flags` takes those of <gdsfs/ioctl.h>, less
+ * GDSFS_NO_WAIT, and the three below. A `result` may be NULL.
  *
  * After fork, the child may go on using a context and its files with host memory. If the parent
  * had used CUDA, GPU memory gets ENODEV there. Queues and registrations stay with the parent.
@@ -57,15 +57,23 @@ void gdsfs_context_stats(struct gdsfs_context *context,
 			 void (*visit)(void *argument, const char *name, uint64_t value),
 			 void *argument);
 void gdsfs_context_reset_stats(struct gdsfs_context *context);
+/*
+ * Tells each file's mount now of the transfers done in process, which it otherwise hears of each
+ * second of use and at close. It is safe at exit, beside threads that are still transferring.
+ */
+void gdsfs_context_flush(struct gdsfs_context *context);
 
 /* Files: regular files, and directories for reads by name. */
 
 /* `flags` and `mode` are those of open(2). */
 int gdsfs_file_open(struct gdsfs_context *context, const char *path, int flags, unsigned int mode,
 		    struct gdsfs_file **file);
-/* Borrows `fd`, opened with or without O_DIRECT, which must stay open until gdsfs_file_close. */
+/* Uses the file of `fd`, opened with or without O_DIRECT. Closing `fd` is left to the caller. */
 int gdsfs_file_borrow(struct gdsfs_context *context, int fd, struct gdsfs_file **file);
-/* Transfers that are already queued go on, and the last of them closes the file. */
+/*
+ * Transfers that are already queued go on, and the last of them closes the file. Like any close(2)
+ * of a file, that drops the process's fcntl locks on it.
+ */
 int gdsfs_file_close(struct gdsfs_file *file);
 int gdsfs_file_fd(const struct gdsfs_file *file);
 /* Returns 1 on a gdsfs mount, else 0. */
@@ -139,11 +147,13 @@ int gdsfs_queue_cancel(struct gdsfs_queue *queue, uint64_t tag);
 /*
  * Stream-ordered transfers return at once, run after the stream's earlier work and hold back its
  * later work. A failure releases the stream and is reported through `status`, whose error is
- * EINPROGRESS until the transfer ends.
+ * EINPROGRESS until the transfer ends. Host memory is ordered on the stream too, and is moved at
+ * once where there is no driver or context.
  *
  * If the buffer is registered with the file's mount, they can be captured in a CUDA graph: each
  * replay moves the bytes anew and sets `status`. Otherwise capture gets EOPNOTSUPP, and the
- * capture stays valid. Destroy such a graph before closing the context.
+ * capture stays valid. The file stays open for the graph, which must be destroyed before the
+ * context is closed.
  */
 int gdsfs_stream_read(struct gdsfs_file *file, void *buffer, uint64_t length, uint64_t offset,
 		      void *stream, uint32_t flags, struct gdsfs_result *status);

@@ -1,0 +1,199 @@
+/* Allocates, copies and frees memory for programs that have no CUDA of their own. */
+#include "client/lib/allocations.h"
+
+#include "client/lib/registry.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct allocation {
+	struct interval interval;
+	int memfd;	   /* of host memory, else -1 */
+	struct device gpu; /* only its context, which is retained, and its number are set */
+};
+
+int allocations_describe(struct state *state, uint64_t address, uint64_t length,
+			 struct memory *memory)
+{
+	struct allocation *allocation;
+
+	pthread_mutex_lock(&state->lock);
+	allocation = (struct allocation *)interval_find(&state->allocations, address, 1);
+	if (allocation && allocation->memfd >= 0) {
+		memory->base = allocation->interval.address;
+		memory->size = allocation->interval.length;
+		memory->memfd = allocation->memfd;
+		memory->shareable = true;
+	}
+	pthread_mutex_unlock(&state->lock);
+	if (memory->size && !range_fits(address - memory->base, length, memory->size))
+		return fail(-EFAULT, "the range runs past the end of its allocation");
+	return 0;
+}
+
+static void release(void *argument)
+{
+	struct allocation *allocation = argument;
+	CUstreamCaptureMode saved;
+
+	if (allocation->gpu.context) {
+		if (allocation->interval.address && device_enter(&allocation->gpu, &saved) == 0) {
+			CUDA(cuMemFree, allocation->interval.address);
+			device_leave(&allocation->gpu, saved);
+		}
+		CUDA(cuDevicePrimaryCtxRelease, allocation->gpu.gpu);
+	} else if (allocation->interval.address) {
+		munmap((void *)(uintptr_t)allocation->interval.address,
+		       allocation->interval.length);
+	}
+	close_fd(&allocation->memfd);
+	free(allocation);
+}
+
+void allocations_destroy(struct state *state)
+{
+	tdestroy(state->allocations, release);
+}
+
+static int allocate_on_host(struct allocation *allocation)
+{
+	uint64_t length = allocation->interval.length;
+	void *bytes;
+
+	allocation->memfd = memfd_create("gdsfs-buffer", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (allocation->memfd < 0 || ftruncate(allocation->memfd, (off_t)length) < 0 ||
+	    fcntl(allocation->memfd, F_ADD_SEALS, F_SEAL_SHRINK) < 0)
+		return -errno;
+	bytes = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, allocation->memfd, 0);
+	if (bytes == MAP_FAILED)
+		return -errno;
+	allocation->interval.address = (uintptr_t)bytes;
+	return 0;
+}
+
+static int allocate_on_gpu(struct allocation *allocation, int ordinal)
+{
+	struct device *gpu = &allocation->gpu;
+	CUstreamCaptureMode saved;
+	CUdeviceptr address = 0;
+	CUcontext context;
+	CUresult result;
+	int error = gpu_by_ordinal(ordinal, &gpu->gpu);
+
+	if (error)
+		return error;
+	result = CUDA(cuDevicePrimaryCtxRetain, &context, gpu->gpu);
+	if (result == CUDA_SUCCESS) {
+		gpu->context = context;
+		error = device_enter(gpu, &saved);
+		if (error)
+			return error;
+		result = CUDA(cuMemAlloc, &address, allocation->interval.length);
+		device_leave(gpu, saved);
+	}
+	if (result != CUDA_SUCCESS)
+		return fail(cuda_errno(result), "GPU %d gives %s", ordinal,
+			    cuda_error_name(result));
+	allocation->interval.address = address;
+	return 0;
+}
+
+int gdsfs_buffer_alloc(struct gdsfs_context *context, int gpu, uint64_t length, void **buffer)
+{
+	struct state *state = state_of(context);
+	struct allocation *allocation;
+	int error;
+
+	clear_error_text();
+	if (range_overflows(0, length))
+		return -ENOMEM;
+	allocation = state ? calloc(1, sizeof(*allocation)) : NULL;
+	if (!allocation)
+		return -ENOMEM;
+	allocation->memfd = -1;
+	allocation->interval.length = max_u64(length, 1);
+	error = gpu == GDSFS_HOST ? allocate_on_host(allocation) : allocate_on_gpu(allocation, gpu);
+	if (!error) {
+		*buffer = (void *)(uintptr_t)allocation->interval.address;
+		pthread_mutex_lock(&state->lock);
+		error = tsearch(allocation, &state->allocations, interval_compare) ? 0 : -ENOMEM;
+		pthread_mutex_unlock(&state->lock);
+	}
+	if (error)
+		release(allocation);
+	return error;
+}
+
+int gdsfs_buffer_free(struct gdsfs_context *context, void *buffer)
+{
+	struct state *state = state_of(context);
+	struct interval *found;
+
+	clear_error_text();
+	if (!state || !buffer)
+		return state ? 0 : -ENOMEM;
+	pthread_mutex_lock(&state->lock);
+	found = interval_find(&state->allocations, (uintptr_t)buffer, 1);
+	if (found && found->address == (uintptr_t)buffer)
+		tdelete(found, &state->allocations, interval_compare);
+	else
+		found = NULL;
+	pthread_mutex_unlock(&state->lock);
+	if (!found)
+		return fail(-ENOENT, "gdsfs_buffer_alloc did not give this pointer");
+	registry_drop_within(state, found);
+	release(found);
+	return 0;
+}
+
+static int copy(const struct memory *target, void *to, const struct memory *source,
+		const void *from, uint64_t length)
+{
+	bool to_gpu = target->ordinal != GDSFS_HOST;
+	struct device *gpu = to_gpu ? target->gpu : source->gpu;
+	CUstreamCaptureMode saved;
+	CUresult result;
+	int error;
+
+	if (!to_gpu && source->ordinal == GDSFS_HOST) {
+		memmove(to, from, length);
+		return 0;
+	}
+	if (to_gpu && source->ordinal != GDSFS_HOST)
+		return fail(-EINVAL, "one side of the copy must be host memory");
+	error = device_enter(gpu, &saved);
+	if (error)
+		return error;
+	result = to_gpu ? CUDA(cuMemcpyHtoDAsync, (uintptr_t)to, from, length, NULL)
+			: CUDA(cuMemcpyDtoHAsync, to, (uintptr_t)from, length, NULL);
+	if (result == CUDA_SUCCESS)
+		result = CUDA(cuStreamSynchronize, NULL);
+	device_leave(gpu, saved);
+	if (result != CUDA_SUCCESS)
+		return fail(cuda_errno(result), "the copy gives %s", cuda_error_name(result));
+	return 0;
+}
+
+int gdsfs_buffer_copy(struct gdsfs_context *context, void *to, const void *from, uint64_t length)
+{
+	struct state *state = state_of(context);
+	struct engine_lease *lease = state ? lease_take(state) : NULL;
+	struct memory target, source;
+	int error = 0;
+
+	clear_error_text();
+	if (!lease)
+		return -ENOMEM;
+	if (length) {
+		error = memory_describe(state, lease->engine, (uintptr_t)to, length, &target);
+		if (!error)
+			error = memory_describe(state, lease->engine, (uintptr_t)from, length,
+						&source);
+		if (!error)
+			error = copy(&target, to, &source, from, length);
+	}
+	lease_put(state, lease);
+	return error;
+}

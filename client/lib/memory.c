@@ -1,0 +1,215 @@
+/* Asks the driver about pointers, if the application has one loaded. */
+#include "client/lib/memory.h"
+
+#include "client/lib/allocations.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <string.h>
+#include <sys/syscall.h>
+
+/* Each is wide enough for whatever the driver stores, and starts as zero. */
+struct attributes {
+	uint64_t type, ordinal, ipc_capable, managed, start, size, id;
+	CUcontext context;
+};
+
+static CUresult ask_driver(uint64_t address, struct attributes *found)
+{
+	CUpointer_attribute names[] = {
+		CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+		CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+		CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+		CU_POINTER_ATTRIBUTE_IS_MANAGED,
+		CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+		CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+		CU_POINTER_ATTRIBUTE_BUFFER_ID,
+		CU_POINTER_ATTRIBUTE_CONTEXT,
+	};
+	void *values[] = {&found->type,	 &found->ordinal, &found->ipc_capable, &found->managed,
+			  &found->start, &found->size,	  &found->id,	       &found->context};
+
+	*found = (struct attributes){0};
+	return CUDA(cuPointerGetAttributes, ARRAY_SIZE(names), names, values, address);
+}
+
+/* A futex call that wakes and moves nobody, but reads the word: and fails where the CPU cannot. */
+static bool cpu_can_read(uint64_t address)
+{
+	uint32_t other;
+
+	return syscall(SYS_futex, (uintptr_t)align_down(address, sizeof(other)),
+		       FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, &other, 0) >= 0 ||
+	       errno != EFAULT;
+}
+
+static int check_extent(const struct attributes *found, uint64_t address, uint64_t length)
+{
+	struct attributes last;
+
+	if (address >= found->start && range_fits(address - found->start, length, found->size))
+		return 0;
+	/* Memory that is mapped piece by piece may go on in the next piece. */
+	if (!found->ipc_capable && ask_driver(address + length - 1, &last) == CUDA_SUCCESS &&
+	    last.type == found->type)
+		return 0;
+	return fail(-EFAULT, "the range runs past the end of its CUDA allocation");
+}
+
+static int describe_cuda(struct engine *engine, const struct attributes *found,
+			 struct memory *memory)
+{
+	bool on_gpu = found->type == CU_MEMORYTYPE_DEVICE || found->managed;
+	CUdevice gpu;
+	int error = cuda_errno(CUDA(cuDeviceGet, &gpu, (int)found->ordinal));
+
+	if (!error)
+		error = engine_gpu(engine, gpu, found->context, &memory->gpu);
+	if (error)
+		return fail(error, "%s", reason_text(GDSFS_REASON_DRIVER_ERROR));
+	memory->base = found->start;
+	memory->size = found->size;
+	memory->id = found->id;
+	if (on_gpu) {
+		memory->device = memory->gpu;
+		memory->ordinal = (int)found->ordinal;
+		memory->shareable = found->ipc_capable && !found->managed;
+	}
+	return 0;
+}
+
+int memory_describe(struct state *state, struct engine *engine, uint64_t address, uint64_t length,
+		    struct memory *memory)
+{
+	struct attributes found = {0};
+	CUresult result = cuda_attach() ? ask_driver(address, &found) : CUDA_SUCCESS;
+	int error;
+
+	*memory =
+		(struct memory){.device = engine_host(engine), .ordinal = GDSFS_HOST, .memfd = -1};
+	if (result == CUDA_SUCCESS && found.type) {
+		error = found.type == CU_MEMORYTYPE_HOST || !length
+				? 0
+				: check_extent(&found, address, length);
+		return error ? error : describe_cuda(engine, &found, memory);
+	}
+	if (!length || cpu_can_read(address))
+		return allocations_describe(state, address, length, memory);
+	if (result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_VALUE || !address)
+		return fail(-EFAULT,
+			    "the buffer is neither host memory nor a live CUDA allocation");
+	return fail(
+		result == CUDA_ERROR_NOT_INITIALIZED ? -ENODEV : cuda_errno(result),
+		"the buffer is not host memory, and the driver gives %s; after a fork, CUDA needs "
+		"a process that is spawned instead",
+		cuda_error_name(result));
+}
+
+int memory_export(const struct memory *memory, struct gdsfs_buffer *buffer)
+{
+	CUstreamCaptureMode saved;
+	CUipcMemHandle handle;
+	int error;
+
+	if (memory->memfd >= 0) {
+		*buffer = (struct gdsfs_buffer){.kind = GDSFS_BUFFER_MEMFD, .fd = memory->memfd};
+		return 0;
+	}
+	error = device_enter(memory->gpu, &saved);
+	if (error)
+		return error;
+	error = cuda_errno(CUDA(cuIpcGetMemHandle, &handle, memory->base));
+	device_leave(memory->gpu, saved);
+	if (error)
+		return error;
+	*buffer = (struct gdsfs_buffer){.kind = GDSFS_BUFFER_CUDA_IPC};
+	memcpy(buffer->gpu_uuid, memory->gpu->uuid, UUID_SIZE);
+	memcpy(buffer->ipc_handle, &handle, sizeof(handle));
+	return 0;
+}
+
+bool stream_exists(void *stream)
+{
+	CUstreamCaptureStatus status;
+	CUresult result = CUDA(cuStreamIsCapturing, stream, &status);
+
+	return result != CUDA_ERROR_NOT_INITIALIZED && result != CUDA_ERROR_INVALID_CONTEXT;
+}
+
+int stream_is_captured(void *stream)
+{
+	CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+	CUresult result = CUDA(cuStreamIsCapturing, stream, &status);
+
+	if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+		return fail(-EOPNOTSUPP,
+			    "the default stream cannot be used while another is captured");
+	if (result != CUDA_SUCCESS)
+		return fail(cuda_errno(result), "the stream gives %s", cuda_error_name(result));
+	return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+int memory_wait_for_stream(struct device *gpu, void *stream)
+{
+	CUstreamCaptureMode saved;
+	CUresult result;
+	int error = device_enter(gpu, &saved);
+
+	if (error)
+		return error;
+	error = stream_is_captured(stream);
+	if (error > 0)
+		error = fail(-EOPNOTSUPP,
+			     "a graph can capture only gdsfs_stream_read and gdsfs_stream_write");
+	if (!error && (result = CUDA(cuStreamSynchronize, stream)) != CUDA_SUCCESS)
+		error = fail(cuda_errno(result), "the stream gives %s", cuda_error_name(result));
+	device_leave(gpu, saved);
+	return error;
+}
+
+int gpu_by_ordinal(int ordinal, CUdevice *device)
+{
+	char why[256];
+
+	if (cuda_start("", why, sizeof(why)))
+		return fail(-ENODEV, "there is no CUDA driver: %s", why);
+	if (CUDA(cuDeviceGet, device, ordinal) != CUDA_SUCCESS)
+		return fail(-ENODEV, "there is no GPU %d", ordinal);
+	return 0;
+}
+
+int gdsfs_gpu_count(void)
+{
+	char why[256];
+	int count = 0;
+
+	if (cuda_start("", why, sizeof(why)) || CUDA(cuDeviceGetCount, &count) != CUDA_SUCCESS)
+		return 0;
+	return count;
+}
+
+int gdsfs_buffer_describe(struct gdsfs_context *context, const void *buffer,
+			  struct gdsfs_buffer_info *info)
+{
+	struct state *state = state_of(context);
+	struct engine_lease *lease = state ? lease_take(state) : NULL;
+	struct memory memory;
+	int error;
+
+	clear_error_text();
+	if (!lease)
+		return -ENOMEM;
+	error = memory_describe(state, lease->engine, (uintptr_t)buffer, 1, &memory);
+	if (!error) {
+		*info = (struct gdsfs_buffer_info){
+			.base = memory.size ? (void *)(uintptr_t)memory.base : (void *)buffer,
+			.size = memory.size,
+			.gpu = memory.ordinal,
+			.shareable = memory.shareable,
+		};
+		if (memory.ordinal != GDSFS_HOST)
+			memcpy(info->gpu_uuid, memory.gpu->uuid, UUID_SIZE);
+	}
+	lease_put(state, lease);
+	return error;
+}

@@ -1,0 +1,29 @@
+# libgdsfs, its headers and its pkg-config file. It needs nothing at run time but the C library.
+
+LIBRARY := $(BUILD)/lib/libgdsfs.so
+PUBLIC_HEADERS := $(BUILD)/include/gdsfs/gdsfs.h $(BUILD)/include/gdsfs/ioctl.h
+URING_LIBS ?= $(or $(wildcard $(shell $(CC) -print-file-name=liburing.a)),-luring)
+
+# Never unloaded, because its threads and fork handlers may outlast a dlclose.
+$(LIBRARY).1: $(call objects,client/lib/*.c) $(ENGINE_LIBRARY) $(BASE_LIBRARY) client/lib/libgdsfs.map
+	mkdir -p $(@D)
+	$(LINK) -shared -Wl,-soname,$(@F),--version-script=client/lib/libgdsfs.map,-z,nodelete \
+		$(URING_LIBS) -ldl
+
+$(LIBRARY): $(LIBRARY).1
+	ln -sf $(<F) $@
+
+$(BUILD)/include/gdsfs/gdsfs.h: client/lib/include/gdsfs/gdsfs.h
+$(BUILD)/include/gdsfs/ioctl.h: fs/include/gdsfs/ioctl.h
+$(PUBLIC_HEADERS):
+	install -D -m 644 $< $@
+
+# Its paths are relative to itself, so it is right both in place and installed.
+$(BUILD)/lib/pkgconfig/gdsfs.pc: client/lib/gdsfs.pc.in engine/base/util.h
+	mkdir -p $(@D)
+	sed 's/@VERSION@/$(VERSION)/' $< >$@
+
+.PHONY: library
+library: $(LIBRARY) $(PUBLIC_HEADERS) $(BUILD)/lib/pkgconfig/gdsfs.pc
+
+all: library

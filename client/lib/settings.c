@@ -1,0 +1,145 @@
+/* The table of the library's options, and their parsing. */
+#include "client/lib/settings.h"
+
+#include "client/lib/errors.h"
+#include "engine/base/parse.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+static const char *const engines[] = {"default", "auto", "dma", "compat", NULL};
+static const char *const ways[] = {"auto", "mount", "process", NULL};
+static const char *const switches[] = {"off", "on", NULL};
+
+/* A number whose default is 0 takes that too, or "auto", whatever its least value. */
+static const struct option {
+	const char *name;
+	uint64_t initial, least, most;
+	const char *const *words;
+} options[SETTING_COUNT] = {
+	[SETTING_THREADS] = {"threads", 0, 1, THREADS_MAX, NULL},
+	[SETTING_QUEUE_DEPTH] = {"queue_depth", 0, 1, QUEUE_DEPTH_MAX, NULL},
+	[SETTING_CHUNK_SIZE] = {"chunk_size", 0, CHUNK_SIZE_MIN, CHUNK_SIZE_MAX, NULL},
+	[SETTING_STAGING_SIZE] = {"staging_size", STAGING_SIZE_DEFAULT, STAGING_SIZE_MIN,
+				  STAGING_SIZE_MAX, NULL},
+	[SETTING_IO_URING] = {"io_uring", true, .words = switches},
+	[SETTING_DIRECT_IO] = {"direct_io", true, .words = switches},
+	[SETTING_ENGINE] = {"engine", ENGINE_OF_MOUNT, .words = engines},
+	[SETTING_VIA] = {"via", VIA_AUTO, .words = ways},
+	[SETTING_MOUNT_MIN_SIZE] = {"mount_min_size", 0, 1, INT64_MAX, NULL},
+	[SETTING_STATS_LEVEL] = {"stats_level", 1, 0, 3, NULL},
+	[SETTING_LOG] = {"log", false, .words = switches},
+};
+
+void settings_init(struct settings *settings)
+{
+	for (int i = 0; i < SETTING_COUNT; i++)
+		settings->values[i] = options[i].initial;
+}
+
+static int find_option(const char *name)
+{
+	for (int i = 0; i < SETTING_COUNT; i++)
+		if (strcasecmp(name, options[i].name) == 0)
+			return i;
+	return fail(-ENOENT, "no option is named '%s'; see libgdsfs(3)", name);
+}
+
+static int parse_word(const struct option *option, const char *text, uint64_t *value)
+{
+	char known[64] = "";
+	bool on;
+
+	if (option->words == switches && parse_switch(text, &on) == 0) {
+		*value = on;
+		return 0;
+	}
+	for (*value = 0; option->words[*value]; ++*value) {
+		size_t used = strlen(known);
+
+		if (strcasecmp(text, option->words[*value]) == 0)
+			return 0;
+		snprintf(known + used, sizeof(known) - used, " %s", option->words[*value]);
+	}
+	return fail(-EINVAL, "%s='%s' is not one of:%s", option->name, text, known);
+}
+
+static int parse_number(const struct option *option, const char *text, uint64_t *value)
+{
+	*value = 0;
+	if (!option->initial && strcasecmp(text, "auto") == 0)
+		return 0;
+	if (parse_size(text, value) || *value > option->most ||
+	    (*value < option->least && (*value || option->initial)))
+		return fail(-EINVAL, "%s='%s' is not a number from %" PRIu64 " to %" PRIu64,
+			    option->name, text, option->least, option->most);
+	return 0;
+}
+
+int settings_set(struct settings *settings, const char *name, const char *value)
+{
+	int index = find_option(name), error;
+	uint64_t parsed;
+
+	if (index < 0)
+		return index;
+	error = options[index].words ? parse_word(&options[index], value, &parsed)
+				     : parse_number(&options[index], value, &parsed);
+	if (!error && atomic_exchange(&settings->values[index], parsed) != parsed &&
+	    index < SETTING_ENGINE)
+		settings->tuning_changes++;
+	return error;
+}
+
+int settings_get(const struct settings *settings, const char *name, char *value, size_t size)
+{
+	int index = find_option(name), length;
+
+	if (index < 0)
+		return index;
+	if (options[index].words)
+		length = snprintf(value, size, "%s", options[index].words[settings->values[index]]);
+	else
+		length = snprintf(value, size, "%" PRIu64, (uint64_t)settings->values[index]);
+	return (size_t)length < size ? 0 : fail(-ERANGE, "%s needs %d bytes", name, length + 1);
+}
+
+static char *trim(char *text)
+{
+	size_t length = strlen(text);
+
+	while (length && strchr(" \t\r\n", text[length - 1]))
+		text[--length] = '\0';
+	return text + strspn(text, " \t\r\n");
+}
+
+int settings_set_list(struct settings *settings, const char *list)
+{
+	char *copy = strdup(list ? list : ""), *rest = copy;
+	int error = copy ? 0 : -ENOMEM;
+
+	while (rest && !error) {
+		char *value = strsep(&rest, ","), *name = trim(strsep(&value, "="));
+
+		if (*name || value)
+			error = settings_set(settings, name, value ? trim(value) : "on");
+	}
+	free(copy);
+	return error;
+}
+
+struct tuning settings_tuning(const struct settings *settings)
+{
+	return (struct tuning){
+		.threads = settings->values[SETTING_THREADS],
+		.queue_depth = settings->values[SETTING_QUEUE_DEPTH],
+		.chunk_size = settings->values[SETTING_CHUNK_SIZE],
+		.staging_size = settings->values[SETTING_STAGING_SIZE],
+		.io_uring = settings->values[SETTING_IO_URING],
+		.direct_io = settings->values[SETTING_DIRECT_IO],
+	};
+}

@@ -1,0 +1,51 @@
+/* A context's settings. They are atomic, so need no lock and are whole in a forked child. */
+#ifndef GDSFS_LIB_SETTINGS_H
+#define GDSFS_LIB_SETTINGS_H
+
+#include "engine/base/tuning.h"
+
+#include <stdatomic.h>
+
+enum setting {
+	/* The engine's tuning comes first. */
+	SETTING_THREADS,
+	SETTING_QUEUE_DEPTH,
+	SETTING_CHUNK_SIZE,
+	SETTING_STAGING_SIZE,
+	SETTING_IO_URING,
+	SETTING_DIRECT_IO,
+	SETTING_ENGINE,
+	SETTING_VIA,
+	SETTING_MOUNT_MIN_SIZE,
+	SETTING_STATS_LEVEL,
+	SETTING_LOG,
+	SETTING_COUNT,
+};
+
+enum engine_setting {
+	ENGINE_OF_MOUNT,
+	ENGINE_AUTO,
+	ENGINE_DMA,
+	ENGINE_COMPAT
+};
+enum via_setting {
+	VIA_AUTO,
+	VIA_MOUNT,
+	VIA_PROCESS
+};
+
+struct settings {
+	_Atomic uint64_t values[SETTING_COUNT];
+	_Atomic uint64_t tuning_changes;
+};
+
+void settings_init(struct settings *settings);
+/* These explain a failure in the thread's error text. */
+int settings_set(struct settings *settings, const char *name, const char *value);
+int settings_get(const struct settings *settings, const char *name, char *value, size_t size);
+/* `list` is "name=value,..." or NULL. */
+int settings_set_list(struct settings *settings, const char *list);
+
+struct tuning settings_tuning(const struct settings *settings);
+
+#endif
