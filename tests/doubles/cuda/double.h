@@ -89,6 +89,8 @@ struct work {
 	void *staged;  /* what a pageable source held at the call */
 	uint8_t value;
 	CUhostFn function;
+	CUstreamCallback callback; /* in its place; it runs after an error too */
+	CUstream handle;
 	void *argument;
 	struct mark awaited;
 	uint64_t event_id;

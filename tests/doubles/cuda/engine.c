@@ -103,21 +103,25 @@ static bool is_revoked(struct place place)
 	return place.region && place.region->revoked;
 }
 
-/* After a sticky error nothing runs any more, host functions included. */
+/* After a sticky error nothing runs any more but callbacks. */
 static void run(const struct work *work)
 {
+	CUresult status = driver.sticky_error;
 	bool succeeded = true;
 
 	if (is_revoked(work->to) || is_revoked(work->from))
 		driver.sticky_error = CUDA_ERROR_ILLEGAL_ADDRESS;
-	if (driver.sticky_error || work->kind == WORK_SPIN || work->kind == WORK_WAIT)
+	if ((driver.sticky_error && !work->callback) || work->kind == WORK_SPIN ||
+	    work->kind == WORK_WAIT)
 		return;
 	if (work->kind == WORK_RECORD) {
 		stamp_event(work->event_id);
 		return;
 	}
 	pthread_mutex_unlock(&driver.lock);
-	if (work->kind == WORK_HOST_FUNCTION)
+	if (work->callback)
+		work->callback(work->handle, status, work->argument);
+	else if (work->kind == WORK_HOST_FUNCTION)
 		work->function(work->argument);
 	else
 		succeeded = run_copy(work);

@@ -87,6 +87,10 @@ CUresult submit(CUstream handle, const struct work *work)
 	}
 	if (stream->capture_invalid)
 		return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+	if (work->callback) {
+		stream->capture_invalid = true;
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	}
 	/* A captured graph is one chain here. */
 	if (work->kind == WORK_RECORD || work->kind == WORK_WAIT)
 		return CUDA_ERROR_NOT_SUPPORTED;
@@ -290,6 +294,18 @@ CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void *userData)
 	return submit(
 		hStream,
 		&(struct work){.kind = WORK_HOST_FUNCTION, .function = fn, .argument = userData});
+}
+
+CUresult cuStreamAddCallback(CUstream hStream, CUstreamCallback callback, void *userData,
+			     unsigned int flags)
+{
+	ENTER(0);
+	if (flags)
+		return CUDA_ERROR_INVALID_VALUE;
+	return submit(hStream, &(struct work){.kind = WORK_HOST_FUNCTION,
+					      .callback = callback,
+					      .handle = hStream,
+					      .argument = userData});
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
