@@ -47,9 +47,40 @@ int usage_error(const char *command, const char *format, ...)
 	return EXIT_USAGE;
 }
 
+const char *error_text(int error)
+{
+	if (error == -ENOTCONN || error == -ECONNABORTED)
+		return "the mount's daemon has died; run 'gdsfs umount' on it, and mount again";
+	if (error == -ECONNRESET)
+		return "the mount's worker died; try again, and see .gdsfs/log in the mount";
+	return strerror(-error);
+}
+
 int library_error(const char *subject, int error)
 {
-	return fail("%s: %s", subject, strerror(-error));
+	const char *detail = gdsfs_error_text();
+
+	if (!*detail)
+		return fail("%s: %s", subject, error_text(error));
+	return fail("%s: %s (%s)", subject, error_text(error), detail);
+}
+
+int open_context(struct gdsfs_context **context)
+{
+	int error = gdsfs_context_open(NULL, context);
+
+	return error ? library_error("GDSFS_OPTIONS", error) : 0;
+}
+
+int check_gpu(int gpu)
+{
+	int count = gdsfs_gpu_count();
+
+	if (count <= 0)
+		return fail("no GPU is usable here; 'gdsfs doctor' says why");
+	if (gpu >= count)
+		return fail("there is no GPU %d; the last one is %d", gpu, count - 1);
+	return 0;
 }
 
 int next_option(int argc, char **argv, const struct option *options)

@@ -13,6 +13,13 @@ struct command {
 	const char *options; /* whole lines, or NULL */
 };
 
+#define TRANSFER_HELP                                                                      \
+	"  --offset N           start at byte N of the file; sizes may end in K, M or G\n" \
+	"  --buffer WHERE       host, gpu or gpu:N (default: gpu if there is one)\n"       \
+	"  --buffer-size N      use a buffer of at most N bytes, in several transfers\n"   \
+	"  --engine ENGINE      auto, dma or compat (default: the mount's)\n"              \
+	"  -q, --quiet          report only errors\n"
+
 static int command_help(int argc, char **argv);
 
 static const struct command commands[] = {
@@ -20,9 +27,37 @@ static const struct command commands[] = {
 	 "BACKING MOUNTPOINT [-o OPTION,...] [--config FILE] [--foreground]",
 	 "  -o OPTION,...  settings, which override those of the configuration files\n"
 	 "  --config FILE  read FILE after /etc/gdsfs.conf and the user's gdsfs.conf\n"
-	 "  --foreground   stay attached, and log to stderr\n"},
+	 "  --foreground   stay attached, and log to stderr\n"
+	 "  --check        print the settings that a mount would have, and mount nothing\n"
+	 "  --help-options list the settings\n"},
 	{"umount", command_umount, "Unmount, also when the daemon has died", "MOUNTPOINT [--lazy]",
 	 "  -l, --lazy  detach now; the daemon serves its open files until they are closed\n"},
+	{"read", command_read, "Read a file into a buffer, and report the route and the rate",
+	 "FILE [--offset N] [--length N] [--buffer host|gpu[:N]] [--output PATH|-]",
+	 "  --length N           read no more than N bytes\n"
+	 "  -o, --output PATH|-  copy the buffer to PATH, or to standard output\n" TRANSFER_HELP},
+	{"write", command_write, "Write a buffer to a file, which is created but never truncated",
+	 "FILE [--offset N] [--buffer host|gpu[:N]] --input PATH|-",
+	 "  -i, --input PATH|-   fill the buffer from PATH, or from standard input\n"
+	 "  --append             write at the end of the file\n"
+	 "  --durable            return once the data is on stable storage\n" TRANSFER_HELP},
+	{"pin", command_pin, "Load files or folders of a mount, and keep them in RAM",
+	 "[--gpu N] PATH...",
+	 "  -g, --gpu N  also keep them registered with GPU N, which keeps a context there\n"
+	 "  -q, --quiet  no progress bar and no summary\n"},
+	{"unpin", command_unpin, "Let go of pinned files", "PATH...",
+	 "  -q, --quiet  no summary\n"},
+	{"release", command_release, "End a mount's idle workers now, which frees their GPU memory",
+	 "MOUNTPOINT", NULL},
+	{"control", command_control, "Reset a mount's counters, set their level, or reload it",
+	 "MOUNTPOINT reset|level N|reload",
+	 "  reset    set the counters to zero\n"
+	 "  level N  set the detail of the statistics, from 0 to 3\n"
+	 "  reload   read the configuration files again\n"},
+	{"doctor", command_doctor, "Say what works here, what does not, and how to fix it",
+	 "[PATH] [--json]",
+	 "  PATH    also examine this mount, or this directory as one to be mounted\n"
+	 "  --json  print the findings as JSON\n"},
 	{"top", command_top, "Show live rates by route, process and file",
 	 "MOUNTPOINT [--interval SECONDS] [--count N] [--plain]",
 	 "  -i, --interval SECONDS  between frames (default 1)\n"

@@ -2,7 +2,7 @@
 
 CLI_OBJECTS := $(call objects,client/cli/*.c)
 
-$(BUILD)/bin/gdsfs: $(CLI_OBJECTS) $(BASE_LIBRARY) $(if $(wildcard client/lib/module.mk),$(BUILD)/lib/libgdsfs.so)
+$(BUILD)/bin/gdsfs: $(CLI_OBJECTS) $(BASE_LIBRARY) $(BUILD)/lib/libgdsfs.so
 	@mkdir -p $(@D)
 	$(LINK) $(filter %.so,$^) -Wl,-rpath,'$$ORIGIN/../lib' $(JSON_LIBS) -lm
 

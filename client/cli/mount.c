@@ -9,7 +9,7 @@ int command_mount(int argc, char **argv)
 	char daemon[PATH_MAX] = "gdsfsd";
 	int error = installed_path("libexec/gdsfs/gdsfsd", daemon);
 
-	if (argc < 3)
+	if (argc < 2)
 		return usage_error(argv[0], "mount needs a backing directory and a mountpoint");
 	if (error)
 		return fail("%s: %s; to mount, install gdsfs by 'make install' or from its .deb",

@@ -100,8 +100,18 @@ int find_gdsfs_mount(const char *path, struct mount_entry *entry)
 	int error = find_mount(path, entry);
 
 	if (error)
-		return fail("%s: %s", path, strerror(-error));
+		return fail("%s: %s", path, error_text(error));
 	if (!entry->is_gdsfs)
 		return fail("%s is not on a gdsfs mount; 'findmnt -t fuse.gdsfs' lists them", path);
 	return 0;
+}
+
+int open_virtual_file(const struct mount_entry *entry, const char *name)
+{
+	char path[PATH_MAX + NAME_MAX];
+	int fd;
+
+	snprintf(path, sizeof(path), "%s/.gdsfs/%s", entry->mountpoint, name);
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	return fd < 0 ? -errno : fd;
 }
