@@ -153,7 +153,10 @@ mount_gdsfs() {
 	DAEMON_PID=$!
 	wait_until --timeout 20 mounted_or_gone "$mountpoint" "$before" || return
 	! is_gone "$DAEMON_PID" || fail "the mount failed: $(cat "$DAEMON_LOG")" || return
-	timeout 20 ${user:+as_user "$user"} stat "$mountpoint" >/dev/null
+	# No signal ends a call that the daemon has taken and does not answer.
+	${user:+as_user "$user"} stat "$mountpoint" >/dev/null 3>&- &
+	wait_until --timeout 20 is_gone $! || fail "the mount does not answer" || return
+	wait $!
 }
 
 mounted_or_gone() {
