@@ -9,6 +9,9 @@
 
 /* The kernel reads no more than its read-ahead window for one call, and none is smaller. */
 #define WILLNEED_STEP (128 * KIB)
+/* A mount follows only so much advice at a time, and is given a second to catch up. */
+#define BUSY_TRIES 200
+#define BUSY_PAUSE_US 5000
 
 static int64_t advise_without_mount(const struct gdsfs_file *file,
 				    const struct gdsfs_advise *advise)
@@ -58,9 +61,14 @@ int64_t gdsfs_file_advise(struct gdsfs_file *file, uint32_t advice, uint64_t off
 			return error;
 	}
 	/* What an interrupted pin has loaded stays pinned, so each try gets further. */
-	if (TEMP_FAILURE_RETRY(ioctl(file->fd, GDSFS_IOC_ADVISE, &advise)) == 0)
-		return (int64_t)advise.bytes;
-	error = -errno;
+	for (int tries = 0; tries < BUSY_TRIES; tries++) {
+		if (TEMP_FAILURE_RETRY(ioctl(file->fd, GDSFS_IOC_ADVISE, &advise)) == 0)
+			return (int64_t)advise.bytes;
+		error = -errno;
+		if (error != -EAGAIN)
+			break;
+		usleep(BUSY_PAUSE_US);
+	}
 	if (error == -EDQUOT)
 		return fail(error, "it does not fit in the mount's pin_budget; unpin something, or "
 				   "raise that");

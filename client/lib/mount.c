@@ -223,8 +223,7 @@ static struct gdsfs_range answer_at(const struct mount_call *call, uint32_t inde
 static bool may_open_here(const struct part *part, int error)
 {
 	return !needs_mount(part->file, part->flags) && part->file->is_directory &&
-	       (error == EXDEV || error == EMFILE || error == ENFILE || error == EAGAIN ||
-		error == EOPNOTSUPP);
+	       (error == EXDEV || error == EAGAIN || error == EOPNOTSUPP);
 }
 
 /* Returns whether any entry is to be sent again. */

@@ -11,6 +11,12 @@ union control {
 	struct cmsghdr header;
 };
 
+void close_fds(struct received_fds *received)
+{
+	while (received->count)
+		close(received->fds[--received->count]);
+}
+
 int message_send(int socket, const void *bytes, size_t size, const int *fds, unsigned int fd_count,
 		 int flags)
 {

@@ -13,6 +13,8 @@ struct received_fds {
 	bool lost; /* some did not fit in this process's table */
 };
 
+void close_fds(struct received_fds *received);
+
 /* Sends all of it or nothing. `flags` are those of sendmsg. Returns 0 or -errno. */
 int message_send(int socket, const void *bytes, size_t size, const int *fds, unsigned int fd_count,
 		 int flags);

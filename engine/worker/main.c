@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/capability.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -12,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
 /* Threads beyond the user's limit of requests, for those that gdsfsd makes itself. */
 #define SPARE_SERVERS 64
@@ -66,11 +68,18 @@ static void report_pinned(void *argument, dev_t device, ino_t inode, uint64_t by
 
 static int become_user(const struct hello_message *hello)
 {
+	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
 	pid_t daemon = getppid();
 
-	if (geteuid() != hello->uid && (setgroups(hello->group_count, hello->groups) < 0 ||
-					setresgid(hello->gid, hello->gid, hello->gid) < 0 ||
-					setresuid(hello->uid, hello->uid, hello->uid) < 0))
+	/* An ordinary user's mount serves root with a worker of that user's. */
+	if (geteuid() != hello->uid && hello->uid != 0 &&
+	    (setgroups(hello->group_count, hello->groups) < 0 ||
+	     setresgid(hello->gid, hello->gid, hello->gid) < 0 ||
+	     setresuid(hello->uid, hello->uid, hello->uid) < 0))
+		return -errno;
+	/* Only leaving root drops capabilities by itself. */
+	if (geteuid() != 0 && syscall(SYS_capset, &header, none) < 0)
 		return -errno;
 	/* A change of user clears the parent-death signal, which ends even a stopped worker. */
 	if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)

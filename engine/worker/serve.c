@@ -156,8 +156,7 @@ void serve_request(struct task *task)
 	struct worker *worker = request->worker;
 
 	reply->refusal = dispatch(request);
-	for (unsigned int i = 0; i < request->received.count; i++)
-		close(request->received.fds[i]);
+	close_fds(&request->received);
 	pthread_mutex_lock(&worker->lock);
 	LIST_REMOVE(request, link);
 	pthread_mutex_unlock(&worker->lock);

@@ -13,6 +13,8 @@
 #define PREFETCH_STEP (1 * MIB)
 /* Prefetches that run or wait at one time. Advice may be ignored, so further ones are. */
 #define PREFETCHES_MAX 32
+/* So that one user cannot have all the loaders. */
+#define USER_LOADS_MAX 16
 
 struct prefetch {
 	struct task task;
@@ -93,27 +95,61 @@ static void write_pin_message(struct request *request, enum message_kind kind,
 }
 
 /* The counts are cleared now, and each worker then reports what it has left of the file. */
-static void tell_workers_to_let_go(struct transfers *service, const struct hold_range *range)
+static int tell_workers_to_let_go(struct transfers *service, const struct hold_range *range)
 {
 	const struct pinned_message none = {.device = range->file->st_dev,
 					    .inode = range->file->st_ino};
 	struct worker *worker;
+	int error = 0;
 
 	pthread_mutex_lock(&service->lock);
 	TAILQ_FOREACH(worker, &service->workers, link) {
-		struct request *request;
+		struct request *request = NULL;
 
 		if (worker->state != WORKER_RUNNING ||
-		    (worker->user != range->user && !is_administrator(service, range->user->uid)))
+		    (worker->user != range->user && !is_administrator(service, range->user->uid)) ||
+		    (!worker->holding && !pinned_by_worker(service, worker, range->file)))
 			continue;
-		request = request_create_internal(service, MESSAGE_LET_GO, 0);
-		if (!request)
+		if (worker->own_requests < OWN_REQUESTS_MAX)
+			request = request_create_internal(service, MESSAGE_LET_GO, 0);
+		if (!request) {
+			error = -EAGAIN;
 			continue;
+		}
 		write_pin_message(request, MESSAGE_LET_GO, range);
 		pinned_set_by_worker(service, worker, &none);
 		worker_enqueue(service, worker, request);
 	}
 	pthread_mutex_unlock(&service->lock);
+	return error;
+}
+
+static void gpu_checked(struct request *request, const struct reply_message *reply, int error)
+{
+	if (error || reply->refusal) {
+		request_finish_plainly(request, reply, error);
+		return;
+	}
+	request->gpu_answers = true;
+	request_close_fds(request);
+	advise_start(request);
+}
+
+/* First with no bytes, so that a GPU that the worker cannot use leaves nothing pinned. */
+static int hold_for_gpu(struct request *request, struct hold_range *range)
+{
+	int error = request->gpu_answers ? hold_in_steps(request, range)
+					 : holds_check(request->service->holds, range);
+
+	if (error)
+		return error;
+	if (!request->gpu_answers || !range->length)
+		range->offset = range->length = 0;
+	write_pin_message(request, MESSAGE_HOLD, range);
+	memcpy(request->message.pin.gpu_uuid, request->payload.advise.gpu_uuid, UUID_SIZE);
+	request->answered = request->gpu_answers ? request_finish_plainly : gpu_checked;
+	workers_submit(request);
+	return 1;
 }
 
 /* Returns 0 or -errno, or 1 if the request has gone on to a worker. */
@@ -121,7 +157,6 @@ static int follow_advice(struct request *request, struct hold_range *range)
 {
 	struct gdsfs_advise *advise = &request->payload.advise;
 	struct forecast forecast;
-	int error;
 
 	advise->bytes = range->length;
 	switch (advise->advice) {
@@ -130,20 +165,12 @@ static int follow_advice(struct request *request, struct hold_range *range)
 	case GDSFS_ADVISE_PIN:
 		return hold_in_steps(request, range);
 	case GDSFS_ADVISE_PIN_GPU:
-		error = hold_in_steps(request, range);
-		if (error || !range->length)
-			return error;
-		write_pin_message(request, MESSAGE_HOLD, range);
-		memcpy(request->message.pin.gpu_uuid, advise->gpu_uuid, UUID_SIZE);
-		request->answered = request_finish_plainly;
-		workers_submit(request);
-		return 1;
+		return hold_for_gpu(request, range);
 	case GDSFS_ADVISE_UNPIN:
 		/* Also what lies past the end of a file that has shrunk. */
 		range->length = advise->length ? advise->length : INT64_MAX - advise->offset;
 		advise->bytes = holds_drop(request->service->holds, range);
-		tell_workers_to_let_go(request->service, range);
-		return 0;
+		return tell_workers_to_let_go(request->service, range);
 	default:
 		forecast_route(
 			request->service, request->caller.uid,
@@ -155,9 +182,8 @@ static int follow_advice(struct request *request, struct hold_range *range)
 	}
 }
 
-static void serve_advice(struct task *task)
+static int open_and_follow(struct request *request)
 {
-	struct request *request = container_of(task, struct request, task);
 	const struct gdsfs_advise *advise = &request->payload.advise;
 	struct backing_file file;
 	int result = backing_open(request, false, &file);
@@ -180,18 +206,32 @@ static void serve_advice(struct task *task)
 		else
 			result = follow_advice(request, &range);
 	}
+	return result;
+}
+
+static void serve_advice(struct task *task)
+{
+	struct request *request = container_of(task, struct request, task);
+	struct user *user = request->user;
+	int result = open_and_follow(request);
+
+	user->loads--;
 	if (result <= 0)
 		request_finish(request, result);
 }
 
 void advise_start(struct request *request)
 {
-	int error = 0;
+	int error = -EAGAIN;
 
-	if (request->payload.advise.advice == GDSFS_ADVISE_CACHED)
-		serve_advice(&request->task);
-	else
+	if (request->payload.advise.advice == GDSFS_ADVISE_CACHED) {
+		request_finish(request, open_and_follow(request));
+		return;
+	}
+	if (++request->user->loads <= USER_LOADS_MAX)
 		error = request_defer(request, request->service->loaders, serve_advice);
-	if (error)
+	if (error) {
+		request->user->loads--;
 		request_finish(request, error);
+	}
 }

@@ -75,7 +75,7 @@ int backing_open(struct request *request, bool write, struct backing_file *file)
 	file->fd = request->handle ? open_by_handle(request, write, file)
 				   : open_by_inode(request, write);
 	if (file->fd < 0)
-		return file->fd == -EMFILE || file->fd == -ENFILE ? -EAGAIN : file->fd;
+		return as_passing(file->fd);
 	error = fstat(file->fd, &file->info) < 0 ? -errno : 0;
 	if (error)
 		close_fd(&file->fd);
@@ -90,13 +90,13 @@ int backing_open_beneath(int directory_fd, const char *name, struct backing_file
 	int path_fd = (int)syscall(SYS_openat2, directory_fd, name, &how, sizeof(how)), result;
 
 	if (path_fd < 0)
-		return errno == ENOSYS ? -EOPNOTSUPP : -errno;
+		return errno == ENOSYS ? -EOPNOTSUPP : as_passing(-errno);
 	result = fstat(path_fd, &file->info) < 0 ? -errno : require_regular(&file->info);
 	if (!result)
 		result = fd_reopen(path_fd, O_RDONLY);
 	close(path_fd);
 	if (result < 0)
-		return result;
+		return as_passing(result);
 	/* A remote filesystem learns the file's present size only when it is really opened. */
 	fstat(result, &file->info);
 	file->fd = result;

@@ -13,7 +13,7 @@
 
 /* A descriptor and a process that have registered through it. Guarded by the service's lock. */
 struct buffer_owner {
-	const struct handle *handle;
+	const struct handle *handle; /* NULL once either has gone: its buffers are orphans */
 	pid_t process;
 	/* A forked child keeps the descriptor open, so the process is watched too, if it is
 	 * visible. */
@@ -56,6 +56,11 @@ static struct buffer_owner *obtain_owner(struct transfers *service, const struct
 	owner->process = request->caller.process;
 	/* The process waits in this ioctl, so the number is still its own. */
 	owner->pidfd = owner->process ? (int)syscall(SYS_pidfd_open, owner->process, 0) : -1;
+	if (owner->process && owner->pidfd < 0 && as_passing(-errno) == -EAGAIN) {
+		free(owner);
+		return NULL;
+	}
+	service->buffer_owner_count++;
 	LIST_INSERT_HEAD(&service->buffer_owners, owner, link);
 	return owner;
 }
@@ -72,6 +77,7 @@ static void forget_buffer(struct transfers *service, struct buffer *buffer)
 	free(buffer);
 	if (LIST_EMPTY(&owner->buffers)) {
 		LIST_REMOVE(owner, link);
+		service->buffer_owner_count--;
 		close_fd(&owner->pidfd);
 		free(owner);
 	}
@@ -91,10 +97,14 @@ static void tell_worker_to_drop(struct transfers *service, struct worker *worker
 	worker_enqueue(service, worker, request);
 }
 
+static bool can_drop_now(const struct buffer_owner *owner)
+{
+	return !owner->handle &&
+	       LIST_FIRST(&owner->buffers)->worker->own_requests < OWN_REQUESTS_MAX;
+}
+
 /* Telling a worker may end it, and so free any buffer and owner: each round starts afresh. */
-static void drop_owners(struct transfers *service,
-			bool (*is_gone)(const struct buffer_owner *, const struct handle *),
-			const struct handle *handle)
+void buffers_drop_orphans(struct transfers *service)
 {
 	for (;;) {
 		struct buffer_owner *owner;
@@ -102,7 +112,7 @@ static void drop_owners(struct transfers *service,
 		uint64_t id;
 
 		LIST_FOREACH(owner, &service->buffer_owners, link)
-			if (is_gone(owner, handle))
+			if (can_drop_now(owner))
 				break;
 		if (!owner)
 			return;
@@ -113,22 +123,13 @@ static void drop_owners(struct transfers *service,
 	}
 }
 
-static bool has_exited(const struct buffer_owner *owner, const struct handle *handle)
-{
-	struct pollfd process = {.fd = owner->pidfd, .events = POLLIN};
-
-	(void)handle;
-	return poll(&process, 1, 0) > 0;
-}
-
-static bool has_handle(const struct buffer_owner *owner, const struct handle *handle)
-{
-	return owner->handle == handle;
-}
-
 void buffers_check_owners(struct transfers *service)
 {
-	drop_owners(service, has_exited, NULL);
+	struct buffer_owner *owner;
+
+	LIST_FOREACH(owner, &service->buffer_owners, link)
+		if (poll(&(struct pollfd){.fd = owner->pidfd, .events = POLLIN}, 1, 0) > 0)
+			owner->handle = NULL;
 }
 
 void buffers_forget_worker(struct transfers *service, const struct worker *worker)
@@ -240,8 +241,14 @@ void buffers_unregister(struct request *request)
 void transfers_forget_handle(struct mount *mount, const struct handle *handle)
 {
 	struct transfers *service = mount->transfers;
+	struct buffer_owner *owner;
 
+	if (!service->buffer_owner_count)
+		return;
 	pthread_mutex_lock(&service->lock);
-	drop_owners(service, has_handle, handle);
+	LIST_FOREACH(owner, &service->buffer_owners, link)
+		if (owner->handle == handle)
+			owner->handle = NULL;
+	buffers_drop_orphans(service);
 	pthread_mutex_unlock(&service->lock);
 }

@@ -17,8 +17,10 @@ void buffers_unregister(struct request *request);
 int buffers_admit(struct transfers *service, struct request *request, const struct worker *worker);
 /* Records a registration that its worker has answered with `error`. Returns the final verdict. */
 int buffers_settle(struct transfers *service, struct request *request, int error);
-/* Unregisters what dead processes have left. */
+/* Marks the buffers of dead processes as orphans. */
 void buffers_check_owners(struct transfers *service);
+/* Unregisters orphans, as many as their workers have room for. */
+void buffers_drop_orphans(struct transfers *service);
 void buffers_forget_worker(struct transfers *service, const struct worker *worker);
 
 #endif

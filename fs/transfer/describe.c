@@ -14,7 +14,7 @@
 
 static bool has_happened(const struct transfers *service, enum gdsfs_reason reason)
 {
-	return service->reasons_logged >> reason & 1;
+	return service->reasons_met >> reason & 1;
 }
 
 static enum gdsfs_reason dma_refusal_for(struct transfers *service, uid_t reader)

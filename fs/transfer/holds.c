@@ -8,15 +8,12 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #define SWEEP_NS (1 * NS_PER_S)
 /* Where mlock is refused, pages are touched this often, which keeps them from being evicted. */
 #define TOUCH_NS (30 * NS_PER_S)
 /* Half of the kernel's default limit on mappings. */
 #define SPANS_MAX 32768
-/* Each held file costs a descriptor, and holds may have this share of them. */
-#define DESCRIPTOR_SHARE 8
 
 struct span {
 	uint64_t offset; /* at a page's start */
@@ -83,6 +80,7 @@ static void settle(struct holds *holds, struct hold *hold)
 	pthread_mutex_unlock(&service->lock);
 	if (LIST_EMPTY(&hold->spans)) {
 		LIST_REMOVE(hold, link);
+		hold->user->held_files--;
 		close(hold->fd);
 		free(hold);
 		holds->hold_count--;
@@ -114,6 +112,23 @@ static int load(const struct hold *hold, struct span *span)
 	return errno == EFAULT ? -EIO : -ENOMEM;
 }
 
+/* What lies past the end is not charged to the budget, so must not come back if the file grows. */
+static void clip_spans(struct holds *holds, struct hold *hold)
+{
+	for (struct span *span = LIST_FIRST(&hold->spans), *next; span; span = next) {
+		uint64_t kept = align_up(
+			readable_length(&hold->version, span->offset, span->length), page_size());
+
+		next = LIST_NEXT(span, link);
+		if (!kept) {
+			drop_span(holds, span);
+		} else if (kept < span->length) {
+			munmap((char *)span->mapping + kept, span->length - kept);
+			span->length = kept;
+		}
+	}
+}
+
 static void sweep_hold(struct holds *holds, struct hold *hold, bool touch)
 {
 	struct span *span;
@@ -127,6 +142,7 @@ static void sweep_hold(struct holds *holds, struct hold *hold, bool touch)
 	}
 	changed = !same_version(&now, &hold->version);
 	hold->version = now;
+	clip_spans(holds, hold);
 	LIST_FOREACH(span, &hold->spans, link)
 		if (changed || (touch && !span->locked))
 			load(hold, span);
@@ -210,7 +226,8 @@ static int check_budget(struct holds *holds, const struct hold_range *range)
 		wanted -= held_within(hold, range->offset, range->offset + range->length);
 	pthread_mutex_lock(&service->lock);
 	fits = service->held_bytes + wanted <= service->pin_budget &&
-	       range->user->held_bytes + wanted <= service_pin_limit(service, range->user);
+	       range->user->held_bytes + wanted <=
+		       service_pin_share(service, range->user, service->pin_budget);
 	pthread_mutex_unlock(&service->lock);
 	return fits || !wanted ? 0 : -EDQUOT;
 }
@@ -228,13 +245,13 @@ int holds_check(struct holds *holds, const struct hold_range *range)
 static int obtain_hold(struct holds *holds, const struct hold_range *range, struct hold **obtained)
 {
 	struct hold *hold = find_hold(holds, range);
-	struct rlimit descriptors;
+	uint64_t most = holds->service->descriptor_share;
 
 	*obtained = hold;
 	if (hold)
 		return 0;
-	if (getrlimit(RLIMIT_NOFILE, &descriptors) < 0 ||
-	    holds->hold_count >= descriptors.rlim_cur / DESCRIPTOR_SHARE)
+	if (holds->hold_count >= most ||
+	    range->user->held_files >= service_pin_share(holds->service, range->user, most))
 		return -EMFILE;
 	if (!holds->sweeping && thread_start(&holds->sweeper, "gdsfsd-holds", sweep, holds))
 		return -ENOMEM;
@@ -251,6 +268,7 @@ static int obtain_hold(struct holds *holds, const struct hold_range *range, stru
 	hold->version = *range->file;
 	LIST_INSERT_HEAD(&holds->list, hold, link);
 	holds->hold_count++;
+	hold->user->held_files++;
 	*obtained = hold;
 	return 0;
 }
@@ -310,8 +328,11 @@ int holds_add(struct holds *holds, const struct hold_range *range)
 	error = check_budget(holds, range);
 	if (!error)
 		error = obtain_hold(holds, range, &hold);
-	if (!error && !same_version(range->file, &hold->version))
-		hold->version.st_size = range->file->st_size; /* the sweep sees to the rest */
+	if (!error) {
+		hold->version.st_size =
+			range->file->st_size; /* the sweep sees to any other change */
+		clip_spans(holds, hold);
+	}
 	while (!error && at < end) {
 		bool held = false;
 		uint64_t next = next_boundary(hold, at, end, &held);

@@ -60,7 +60,7 @@ static int take_report(fuse_req_t fuse, fuse_ino_t inode, const struct gdsfs_rep
 	pthread_mutex_lock(&service->lock);
 	for (uint32_t reason = 1; reason < REASON_COUNT; reason++)
 		if (report->reasons[reason])
-			service_note_reason(service, reason, "");
+			service_log_reason(service, reason, "");
 	service_note_reason(service, service->dma_refusal, "");
 	pthread_mutex_unlock(&service->lock);
 	return 0;

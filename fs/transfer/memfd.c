@@ -47,7 +47,7 @@ static int reopen_as_caller(struct request *request, int path_fd, mode_t link_mo
 	fd = fd_reopen(path_fd, link_mode & S_IWUSR ? O_RDWR : O_RDONLY);
 	caller_leave(mount);
 	if (fd < 0)
-		return fd == -EMFILE || fd == -ENFILE ? -EAGAIN : -EBADFD;
+		return as_passing(fd) == -EAGAIN ? -EAGAIN : -EBADFD;
 	seals = fcntl(fd, F_GET_SEALS);
 	if (seals >= 0 && (seals & F_SEAL_SHRINK))
 		return fd;
@@ -67,7 +67,7 @@ int memfd_attach(struct request *request, const struct gdsfs_buffer *buffer)
 		return -ESRCH;
 	snprintf(path, sizeof(path), "/proc/%d/fd/%d", request->caller.thread, buffer->fd);
 	path_fd = lstat(path, &link) < 0 ? -1 : open(path, O_PATH | O_CLOEXEC);
-	if (path_fd < 0 && (errno == EMFILE || errno == ENFILE))
+	if (path_fd < 0 && as_passing(-errno) == -EAGAIN)
 		return -EAGAIN;
 	if (path_fd < 0)
 		return errno == ENOENT ? -EBADFD : -ESRCH;

@@ -96,15 +96,18 @@ static void answered(struct request *request, const struct reply_message *answer
 	else if (answer && is_single(request) && answer->results[0].error == -EFAULT &&
 		 !answer->results[0].bytes)
 		error = -EFAULT;
-	if (error && (answer || error != -ECONNRESET)) {
+	/* The first try of a replay may have moved bytes, so it can no longer be refused whole. */
+	if (error && request->replayed && error != request->stop)
+		error = -ECONNRESET;
+	else if (error && (answer || (error != -ECONNRESET && error != request->stop))) {
 		request_finish(request, error);
 		return;
 	}
-	if (answer)
+	if (!error)
 		request->outcome = answer->outcome;
-	else
+	if (error == -ECONNRESET)
 		outcome_note(&request->outcome, GDSFS_REASON_WORKER_UNAVAILABLE);
-	record_results(request, answer ? answer->results : NULL, error);
+	record_results(request, error ? NULL : answer->results, error);
 	if (!is_write(request)) {
 		reply(request);
 	} else if (request_defer(request, request->service->invalidators, invalidate_and_reply)) {
@@ -137,5 +140,5 @@ void move_start(struct request *request)
 	else if (!error)
 		workers_submit(request);
 	if (error)
-		request_finish(request, error);
+		answered(request, NULL, error);
 }

@@ -82,10 +82,13 @@ static int draft_named_files(struct draft *draft)
 
 	if (error)
 		return error;
+	request_reserve_fds(request, files->count);
 	for (uint32_t entry = 0; entry < files->count; entry++) {
 		struct gdsfs_named_range *named = &files->files[entry];
 		struct backing_file file;
 
+		if (!named->range.error && request->fd_count >= request->fd_allowance)
+			named->range.error = EAGAIN;
 		if (!named->range.error)
 			named->range.error = -backing_open_beneath(
 				request->handle->fd, files->names + named->name_offset, &file);
@@ -114,7 +117,8 @@ int move_prepare(struct request *request)
 	request->dirty_count = 0;
 	request->tag = head->tag;
 	memcpy(request->gpu_uuid, head->buffer.gpu_uuid, UUID_SIZE);
-	memset(message, 0, offsetof(struct transfer_message, files));
+	message->file_count = 0;
+	message->range_count = 0;
 	message->buffer = head->buffer;
 	message->flags =
 		head->flags | (head->flags & ENGINE_FLAGS ? 0 : config_of(service)->engine);
@@ -124,7 +128,8 @@ int move_prepare(struct request *request)
 							 : draft_own_file(draft);
 	if (!error)
 		error = memfd_attach(request, &head->buffer);
-	if (!error && !message->write)
+	/* A replay keeps its survey, or it would be taken for a second read. */
+	if (!error && !message->write && !request->replayed)
 		residency_survey(&message->residency, draft->extents, message->range_count,
 				 service->history, service->pin_budget);
 	if (!error)

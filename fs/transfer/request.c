@@ -119,10 +119,56 @@ void request_set_message(struct request *request, enum message_kind kind, size_t
 	request->message_size = size;
 }
 
+void request_reserve_fds(struct request *request, unsigned int wanted)
+{
+	uint64_t share = request->service->descriptor_share;
+	uint64_t before = atomic_fetch_add(&request->user->descriptors, wanted);
+
+	request->fd_allowance = (unsigned int)min_u64(wanted, share - min_u64(before, share));
+	request->user->descriptors -= wanted - request->fd_allowance;
+}
+
+void request_take_fds(struct request *request, struct received_fds *taken)
+{
+	taken->count = request->fd_count;
+	memcpy(taken->fds, request->fds, taken->count * sizeof(*taken->fds));
+	request->fd_count = 0;
+	if (request->fd_allowance)
+		request->user->descriptors -= request->fd_allowance;
+	request->fd_allowance = 0;
+}
+
 void request_close_fds(struct request *request)
 {
-	while (request->fd_count)
-		close(request->fds[--request->fd_count]);
+	struct received_fds taken;
+
+	request_take_fds(request, &taken);
+	close_fds(&taken);
+}
+
+struct closing {
+	struct task task;
+	struct received_fds fds;
+};
+
+static void run_closing(struct task *task)
+{
+	struct closing *closing = container_of(task, struct closing, task);
+
+	close_fds(&closing->fds);
+	free(closing);
+}
+
+void request_close_fds_later(struct request *request)
+{
+	struct closing *closing = request->fd_count ? malloc(sizeof(*closing)) : NULL;
+
+	if (!closing)
+		return;
+	closing->task.run = run_closing;
+	request_take_fds(request, &closing->fds);
+	if (thread_pool_submit(request->service->invalidators, &closing->task))
+		run_closing(&closing->task);
 }
 
 int request_defer(struct request *request, struct thread_pool *pool, void (*run)(struct task *))

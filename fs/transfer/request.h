@@ -7,6 +7,8 @@
 #include "fs/transfer/service.h"
 #include "fs/tree/caller.h"
 
+#include <errno.h>
+
 enum origin {
 	FROM_IOCTL,
 	FROM_GETXATTR,
@@ -33,6 +35,7 @@ struct request {
 	size_t message_size;
 	int fds[MESSAGE_FDS_MAX];
 	unsigned int fd_count;
+	unsigned int fd_allowance; /* taken from its user's share, for reads by name */
 	/* Called without the lock, with the worker's checked reply, or with NULL and why none came.
 	 */
 	void (*answered)(struct request *request, const struct reply_message *reply, int error);
@@ -48,6 +51,7 @@ struct request {
 	/* Of a transfer. */
 	bool to_end_of_file; /* an xattr gave no length */
 	bool replayed;
+	bool gpu_answers; /* of a pin: the worker has been seen to have its GPU */
 	uint8_t gpu_uuid[UUID_SIZE];
 	uint16_t entry_of_range[GDSFS_BATCH_MAX];
 	fuse_ino_t dirty_inodes[GDSFS_FILES_MAX];
@@ -59,6 +63,12 @@ struct request {
 
 TAILQ_HEAD(request_list, request);
 
+/* The daemon's lack of descriptors is no fault of the caller's, and passes. */
+static inline int as_passing(int error)
+{
+	return error == -EMFILE || error == -ENFILE ? -EAGAIN : error;
+}
+
 /* If it fails, it has replied, and returns NULL. It counts towards the caller's limit. */
 struct request *request_create(fuse_req_t fuse, enum origin origin, unsigned int command,
 			       fuse_ino_t inode, const struct handle *handle);
@@ -66,7 +76,12 @@ struct request *request_create(fuse_req_t fuse, enum origin origin, unsigned int
 struct request *request_create_internal(struct transfers *service, enum message_kind kind,
 					size_t message_size);
 void request_set_message(struct request *request, enum message_kind kind, size_t size);
+/* Sets fd_allowance to `wanted`, or to what is left of the user's share. */
+void request_reserve_fds(struct request *request, unsigned int wanted);
+/* Closing may wait on a remote filesystem, so it is done apart: by `close_fds` or by a pool. */
+void request_take_fds(struct request *request, struct received_fds *taken);
 void request_close_fds(struct request *request);
+void request_close_fds_later(struct request *request);
 /* Runs `run` on a pool's thread, or returns -errno. */
 int request_defer(struct request *request, struct thread_pool *pool, void (*run)(struct task *));
 

@@ -12,10 +12,13 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 
 #define WORKER_PROGRAM "gdsfs-worker"
 /* Enough that a few stuck on slow storage hold nobody else up. */
 #define POOL_THREADS 64
+/* The filesystem leaves a quarter of the descriptors to transfers. */
+#define DESCRIPTOR_DIVISOR 8
 
 void service_wake(struct transfers *service)
 {
@@ -37,22 +40,32 @@ struct user *service_user(struct transfers *service, uid_t uid)
 	return user;
 }
 
-void service_note_reason(struct transfers *service, enum gdsfs_reason reason, const char *detail)
+void service_log_reason(struct transfers *service, enum gdsfs_reason reason, const char *detail)
 {
 	if (reason == GDSFS_REASON_NONE || (service->reasons_logged >> reason & 1))
 		return;
 	service->reasons_logged |= UINT64_C(1) << reason;
-	snprintf(service->details[reason], DETAIL_SIZE, "%s", detail);
 	log_event(service->mount->log, LOG_NOTICE, LOG_EVERYONE, "fallback %s: %s%s%s%s",
 		  reason_name(reason), reason_text(reason), *detail ? " (" : "", detail,
 		  *detail ? ")" : "");
 }
 
-uint64_t service_pin_limit(const struct transfers *service, const struct user *user)
+void service_note_reason(struct transfers *service, enum gdsfs_reason reason, const char *detail)
 {
-	if (is_administrator(service, user->uid))
-		return service->pin_budget;
-	return service->pin_budget / 100 * config_of(service)->pin_user_share;
+	if (service->reasons_met >> reason & 1)
+		return;
+	service->reasons_met |= UINT64_C(1) << reason;
+	snprintf(service->details[reason], DETAIL_SIZE, "%s", detail);
+	service_log_reason(service, reason, detail);
+}
+
+uint64_t service_pin_share(const struct transfers *service, const struct user *user,
+			   uint64_t budget)
+{
+	uint64_t percent =
+		is_administrator(service, user->uid) ? 100 : config_of(service)->pin_user_share;
+
+	return budget / 100 * percent + budget % 100 * percent / 100;
 }
 
 static void apply_settings(struct transfers *service)
@@ -60,7 +73,7 @@ static void apply_settings(struct transfers *service)
 	const struct config *config = config_of(service);
 	bool worth_trying = !config->dma_probe || config->cufile_compat || gpudirect_is_present();
 
-	service->pin_budget = config->pin_budget ? config->pin_budget : memory_limit() / 2;
+	service->pin_budget = config->pin_budget;
 	service->dma_refusal = worth_trying ? GDSFS_REASON_NONE : GDSFS_REASON_NO_GPUDIRECT;
 }
 
@@ -110,6 +123,7 @@ int transfers_start(struct mount *mount)
 {
 	struct transfers *service = calloc(1, sizeof(*service));
 	struct stat pid_namespace = {0};
+	struct rlimit descriptors = {0};
 	int error = -ENOMEM;
 
 	if (!service)
@@ -122,6 +136,8 @@ int transfers_start(struct mount *mount)
 	TAILQ_INIT(&service->workers);
 	stat("/proc/self/ns/pid", &pid_namespace);
 	service->pid_namespace = pid_namespace.st_ino;
+	getrlimit(RLIMIT_NOFILE, &descriptors);
+	service->descriptor_share = descriptors.rlim_cur / DESCRIPTOR_DIVISOR;
 	apply_settings(service);
 
 	service->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -175,6 +191,7 @@ void transfers_reloaded(struct mount *mount)
 	apply_settings(service);
 	pthread_mutex_lock(&service->lock);
 	service->reasons_logged = 0;
+	service->reasons_met = 0;
 	SLIST_FOREACH(user, &service->users, link)
 	user->cufile_crashed = false;
 	pthread_mutex_unlock(&service->lock);

@@ -21,6 +21,9 @@ struct user {
 	uint64_t buffers;
 	uint64_t workers;
 	uint64_t held_bytes;
+	_Atomic uint64_t descriptors; /* that its reads by name may have open */
+	atomic_uint loads;	      /* its pins and unpins on the loaders */
+	uint64_t held_files;	      /* guarded by the lock of the holds */
 	bool cufile_crashed;
 	SLIST_ENTRY(user) link;
 };
@@ -29,8 +32,9 @@ struct transfers {
 	struct mount *mount;
 	uint64_t mount_id;
 	uint64_t pid_namespace;
-	int worker_program_fd; /* opened at the start, so that an upgrade does not swap it */
-	int wake_fd;	       /* of the supervisor */
+	uint64_t descriptor_share; /* for one user's reads by name, and for all held files */
+	int worker_program_fd;	   /* opened at the start, so that an upgrade does not swap it */
+	int wake_fd;		   /* of the supervisor */
 	pthread_t supervisor;
 	/* Invalidating the kernel's cache waits for FUSE requests, so no FUSE thread may do it. */
 	struct thread_pool *invalidators;
@@ -39,6 +43,7 @@ struct transfers {
 	struct holds *holds;
 	atomic_bool stopping;
 	atomic_int prefetches;
+	atomic_uint buffer_owner_count;
 	_Atomic uint64_t pin_budget;
 	_Atomic enum gdsfs_reason dma_refusal; /* as far as it can be known without a worker */
 
@@ -54,6 +59,7 @@ struct transfers {
 	struct pinned_file *pinned_files;
 	uint64_t held_bytes;
 	uint64_t reasons_logged;
+	uint64_t reasons_met; /* by the mount itself, not merely reported by a client */
 	char details[REASON_COUNT][DETAIL_SIZE];
 	bool gpu_works, dma_works;
 };
@@ -76,7 +82,10 @@ void service_wake(struct transfers *service);
 struct user *service_user(struct transfers *service, uid_t uid);
 /* Logs the cause of a fallback, if this is the first time. `detail` may be empty. */
 void service_note_reason(struct transfers *service, enum gdsfs_reason reason, const char *detail);
-/* The bytes of the pin budget that this user may have. */
-uint64_t service_pin_limit(const struct transfers *service, const struct user *user);
+/* The same for what a client says of its own process, which proves nothing about the mount. */
+void service_log_reason(struct transfers *service, enum gdsfs_reason reason, const char *detail);
+/* The part of a budget for pins that this user may have. It needs no lock. */
+uint64_t service_pin_share(const struct transfers *service, const struct user *user,
+			   uint64_t budget);
 
 #endif

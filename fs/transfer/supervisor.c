@@ -16,6 +16,8 @@
 
 #define TICK_MS 50
 #define REAP_TICK_MS 2
+/* A killed worker that has not exited after this long is stuck in the kernel. */
+#define QUICK_REAP_NS (2 * NS_PER_S)
 /* A signal stops a transfer only once that is this old, so a profiler's timer starves none. */
 #define INTERRUPT_GRACE_NS (200 * NS_PER_MS)
 /* From one worker in one round, so that it cannot keep the others waiting. */
@@ -28,10 +30,12 @@ static void answer(struct transfers *service, struct request *request,
 		   const struct reply_message *reply, int error)
 {
 	TAILQ_REMOVE(&request->worker->requests, request, link);
+	request->worker->own_requests -= request->origin == FROM_DAEMON;
 	request->worker->used_ns = now_ns();
 	if (request->message.head.kind == MESSAGE_REGISTER)
 		error = buffers_settle(service, request, reply ? reply->refusal : error);
 	request->worker = NULL;
+	request_close_fds_later(request);
 	pthread_mutex_unlock(&service->lock);
 	request->answered(request, error ? NULL : reply, error);
 	pthread_mutex_lock(&service->lock);
@@ -158,7 +162,8 @@ static bool listen_to(struct transfers *service, struct worker *worker)
 static void explain_end(struct transfers *service, struct worker *worker, int status)
 {
 	static const char *const causes[] = {
-		[END_STUCK] = "was killed: it was stuck in the driver, or stopped",
+		[END_STUCK] = "was killed: it was stuck in the driver",
+		[END_SILENT] = "was killed: it had stopped answering",
 		[END_MISBEHAVED] = "was killed: it broke the protocol",
 	};
 	bool signalled = WIFSIGNALED(status), by_kill = signalled && WTERMSIG(status) == SIGKILL;
@@ -177,7 +182,8 @@ static void explain_end(struct transfers *service, struct worker *worker, int st
 		log_event(log, LOG_WARNING, uid, "worker %d died: %s %d", worker->pid,
 			  signalled ? "signal" : "status",
 			  signalled ? WTERMSIG(status) : WEXITSTATUS(status));
-	worker->loaded_cufile &= worker->end != END_DIED || !(by_kill || broken);
+	worker->loaded_cufile &=
+		worker->end == END_DIED ? !(by_kill || broken) : worker->end != END_SILENT;
 	if (worker->loaded_cufile) {
 		worker->user->cufile_crashed = true;
 		service_note_reason(service, GDSFS_REASON_CUFILE_CRASHED, "");
@@ -193,6 +199,7 @@ static void reap(struct transfers *service, struct worker *worker)
 	if (worker->pid) {
 		if (waitpid(worker->pid, &status, WNOHANG) == 0)
 			return;
+		shutdown(worker->socket, SHUT_RD); /* in case a child of its own goes on sending */
 		while (worker->end != END_MISBEHAVED && listen_to(service, worker))
 			continue;
 		explain_end(service, worker, status);
@@ -212,21 +219,41 @@ static void reap(struct transfers *service, struct worker *worker)
 	free(worker);
 }
 
+/* Drops the lock. */
+static void tend_requests(struct transfers *service, struct worker *worker)
+{
+	struct request *request = TAILQ_FIRST(&worker->requests);
+
+	while (request) {
+		if (request->sent)
+			request_close_fds_later(request);
+		if (request->fuse && !request->stop &&
+		    now_ns() - request->started_ns > INTERRUPT_GRACE_NS &&
+		    fuse_req_interrupted(request->fuse))
+			request->stop = -EINTR;
+		if (request->stop && !request->sent &&
+		    request->message.head.kind == MESSAGE_TRANSFER) {
+			answer(service, request, NULL, request->stop);
+			request = TAILQ_FIRST(&worker->requests);
+		} else {
+			request = TAILQ_NEXT(request, link);
+		}
+	}
+}
+
+/* Drops the lock. */
 static void check_on(struct transfers *service, struct worker *worker)
 {
 	const struct config *config = config_of(service);
-	bool busy = !TAILQ_EMPTY(&worker->requests);
-	uint64_t now = now_ns();
-	struct request *request;
+	bool busy;
+	uint64_t now;
 
-	TAILQ_FOREACH(request, &worker->requests, link)
-		if (request->fuse && !request->stop &&
-		    now - request->started_ns > INTERRUPT_GRACE_NS &&
-		    fuse_req_interrupted(request->fuse))
-			request->stop = -EINTR;
+	tend_requests(service, worker);
 	worker_flush(service, worker);
+	busy = !TAILQ_EMPTY(&worker->requests);
+	now = now_ns();
 	if (busy && now - worker->heard_ns > config->driver_timeout_ms * NS_PER_MS)
-		worker_end(service, worker, END_STUCK);
+		worker_end(service, worker, END_SILENT);
 	else if (!busy && !worker->buffers && !worker->holding &&
 		 now - worker->used_ns > config->idle_timeout_ms * NS_PER_MS)
 		worker_end(service, worker, END_RETIRED);
@@ -265,7 +292,8 @@ static void sleep_until_news(struct transfers *service, struct watch_list *list)
 	TAILQ_FOREACH(worker, &service->workers, link) {
 		if (worker->state == WORKER_RUNNING)
 			watch(list, worker->socket, worker->congested ? POLLIN | POLLOUT : POLLIN);
-		else
+		else if (worker->state == WORKER_WANTED ||
+			 now_ns() - worker->used_ns < QUICK_REAP_NS)
 			list->timeout_ms = REAP_TICK_MS;
 	}
 	pthread_mutex_unlock(&service->lock);
@@ -322,6 +350,7 @@ void *supervise(void *argument)
 			next = TAILQ_NEXT(worker, link);
 			attend(service, worker, has_news(&list, worker), tick);
 		}
+		buffers_drop_orphans(service);
 	}
 	pthread_mutex_unlock(&service->lock);
 	free(list.fds);

@@ -53,14 +53,40 @@ static void write_hello(struct hello_message *hello, const struct request *reque
 	snprintf(hello->cufile_library, PATH_MAX, "%s", config->cufile_library);
 }
 
+static bool is_in_use(const struct worker *worker)
+{
+	const struct request *request;
+
+	TAILQ_FOREACH(request, &worker->requests, link)
+		if (request->origin != FROM_DAEMON)
+			return true;
+	return worker->buffers;
+}
+
+/* Of `user`, or of anyone if that is NULL. Returns false if none is idle. */
+static bool retire_longest_idle(struct transfers *service, const struct user *user)
+{
+	struct worker *worker, *oldest = NULL;
+
+	TAILQ_FOREACH(worker, &service->workers, link)
+		if (worker->state == WORKER_RUNNING && (!user || worker->user == user) &&
+		    !is_in_use(worker) && !worker->holding &&
+		    (!oldest || worker->used_ns < oldest->used_ns))
+			oldest = worker;
+	if (oldest)
+		worker_end(service, oldest, END_RETIRED);
+	return oldest;
+}
+
 static int add_worker(struct transfers *service, const struct request *request,
 		      struct worker **added)
 {
 	const struct config *config = config_of(service);
 	struct worker *worker;
 
-	if (service->worker_count >= config->max_workers ||
-	    request->user->workers >= config->max_user_workers)
+	if ((request->user->workers >= config->max_user_workers &&
+	     !retire_longest_idle(service, request->user)) ||
+	    (service->worker_count >= config->max_workers && !retire_longest_idle(service, NULL)))
 		return -EUSERS;
 	worker = calloc(1, sizeof(*worker));
 	if (!worker)
@@ -95,6 +121,7 @@ void worker_end(struct transfers *service, struct worker *worker, enum worker_en
 		kill(worker->pid, SIGKILL);
 	worker->state = WORKER_ENDING;
 	worker->end = end;
+	worker->used_ns = now_ns();
 	service->worker_count--;
 	worker->user->workers--;
 	buffers_forget_worker(service, worker);
@@ -114,7 +141,7 @@ static int send_value(const struct worker *worker, enum message_kind kind, uint6
 static uint64_t allowance_of(const struct transfers *service, const struct worker *worker)
 {
 	const struct user *user = worker->user;
-	uint64_t budget = service->pin_budget, limit = service_pin_limit(service, user);
+	uint64_t budget = service->pin_budget, limit = service_pin_share(service, user, budget);
 
 	if (!config_of(service)->auto_pin)
 		return 0;
@@ -171,6 +198,7 @@ void worker_enqueue(struct transfers *service, struct worker *worker, struct req
 	request->stop_sent = false;
 	if (TAILQ_EMPTY(&worker->requests))
 		worker->heard_ns = now_ns();
+	worker->own_requests += request->origin == FROM_DAEMON;
 	TAILQ_INSERT_TAIL(&worker->requests, request, link);
 	worker_flush(service, worker);
 }
@@ -194,8 +222,7 @@ static int choose_worker(struct transfers *service, struct request *request, str
 void workers_submit(struct request *request)
 {
 	struct transfers *service = request->service;
-	int fds[MESSAGE_FDS_MAX];
-	unsigned int sent_fds = 0;
+	struct received_fds sent = {0};
 	struct worker *worker;
 	int error;
 
@@ -203,16 +230,11 @@ void workers_submit(struct request *request)
 	error = choose_worker(service, request, &worker);
 	if (!error) {
 		worker_enqueue(service, worker, request);
-		/* Closing may wait on a remote filesystem, so not under the lock. */
-		if (request->sent) {
-			sent_fds = request->fd_count;
-			memcpy(fds, request->fds, sent_fds * sizeof(*fds));
-			request->fd_count = 0;
-		}
+		if (request->sent)
+			request_take_fds(request, &sent);
 	}
 	pthread_mutex_unlock(&service->lock);
-	while (sent_fds)
-		close(fds[--sent_fds]);
+	close_fds(&sent);
 	if (error)
 		request->answered(request, NULL, error);
 }
@@ -239,16 +261,6 @@ int workers_cancel(struct transfers *service, const struct handle *handle, uid_t
 	return error;
 }
 
-static bool worker_has_callers(const struct worker *worker)
-{
-	const struct request *request;
-
-	TAILQ_FOREACH(request, &worker->requests, link)
-		if (request->origin != FROM_DAEMON)
-			return true;
-	return false;
-}
-
 static bool any_is_ending(struct transfers *service, uint64_t last_serial)
 {
 	struct worker *worker;
@@ -270,8 +282,7 @@ int transfers_release_workers(struct mount *mount, uid_t user)
 	TAILQ_FOREACH(worker, &service->workers, link) {
 		if (worker->user->uid != user && !is_administrator(service, user))
 			continue;
-		if (worker->state != WORKER_ENDING &&
-		    (worker->buffers || worker_has_callers(worker)))
+		if (worker->state != WORKER_ENDING && is_in_use(worker))
 			left++;
 		else
 			worker_end(service, worker, END_RETIRED);

@@ -17,6 +17,7 @@ struct worker {
 	enum worker_end {
 		END_DIED,
 		END_STUCK,
+		END_SILENT,
 		END_MISBEHAVED,
 		END_RETIRED
 	} end;
@@ -27,16 +28,21 @@ struct worker {
 
 	struct request_list requests; /* the sent ones come first */
 	bool congested;		      /* the socket was full at the last try */
+	uint64_t own_requests;	      /* of those, the daemon's own */
 	uint64_t buffers;
 	uint64_t pinned_files;
 	uint64_t heard_ns;
-	uint64_t used_ns;
+	uint64_t used_ns; /* and once it is ending, since when */
 	uint64_t staging_bytes;
 	uint64_t allowance; /* as last sent */
 	bool holding;
 	bool loaded_cufile;
 	TAILQ_ENTRY(worker) link;
 };
+
+/* The daemon's own requests count towards no user's limit, so a worker gets only so many at once.
+ */
+#define OWN_REQUESTS_MAX 64
 
 /* Hands the request to the worker of its caller or of its buffer. It is then answered, always. */
 void workers_submit(struct request *request);
