@@ -185,7 +185,8 @@ static int compare_activities(const void *first, const void *second)
 static void label_file(const struct frame *frame, json_object *item, char *label, size_t size)
 {
 	const char *path = string(item, "path"), *tail = strchr(path, '\0');
-	uint64_t room = max_u64(frame->size.ws_col, RATES_WIDTH + 12) - RATES_WIDTH - strlen("...");
+	/* The last column stays empty, or erasing the rest of the screen would take it. */
+	uint64_t room = max_u64(frame->size.ws_col, RATES_WIDTH + 12) - RATES_WIDTH - sizeof("...");
 
 	while (tail > path && (room > 0 || !frame->on_screen))
 		room -= (*--tail & 0xC0) != 0x80;

@@ -52,7 +52,7 @@ struct settings;
  * (every -o, joined by commas). Either may be NULL. Call it before leaving the working directory.
  * On failure `message` has one line for the user, without the program's name.
  */
-int settings_load(const char *file, const char *options, struct settings **settings,
+int settings_load(const char *file, const char *options, struct settings **loaded,
 		  char message[SETTINGS_ERROR_SIZE]);
 /* Takes NULL. */
 void settings_free(struct settings *settings);

@@ -2,6 +2,7 @@
 #include "fs/config/file.h"
 
 #include "fs/config/normalize.h"
+#include "fs/status/stream.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -84,7 +85,7 @@ int file_apply_text(struct draft *draft, const char *path, const char *text, siz
 	if (!out)
 		return draft_fail(draft, path, "out of memory");
 	failure = normalize_config(text, length, out, &line);
-	if (ferror(out) | fclose(out))
+	if (!stream_close(out) || !normalized)
 		failure = "out of memory";
 	if (failure)
 		error = draft_fail(draft, place_of(path, line).text, "%s", failure);

@@ -46,7 +46,9 @@ static void respell(char *text)
 	while (*text) {
 		size_t i = 0;
 
-		if (*text == '\r' || *text == '\n' || *text == quote)
+		if (quote == '"' && text[0] == '\\' && (text[1] == '"' || text[1] == '\\'))
+			*to++ = *text++;
+		else if (*text == '\r' || *text == '\n' || *text == quote)
 			quote = '\0';
 		else if (!quote && (*text == '"' || *text == '\''))
 			quote = *text;

@@ -25,7 +25,7 @@ enum option_type {
 struct option_row {
 	const char *name;
 	enum option_type type;
-	size_t offset;	     /* in struct config */
+	unsigned int offset; /* in struct config */
 	const char *initial; /* where it is "auto", that word is taken and stored as 0 */
 	uint64_t low, high;
 	bool needs_remount;

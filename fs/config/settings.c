@@ -1,6 +1,7 @@
 /* Layers the sources of settings, and publishes each result as an edition that never changes. */
 #include "fs/config/file.h"
 #include "fs/config/mount_options.h"
+#include "fs/status/stream.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -116,7 +117,7 @@ static char *describe(const struct draft *draft)
 	if (!out)
 		return NULL;
 	draft_describe(draft, out);
-	if (ferror(out) | fclose(out)) {
+	if (!stream_close(out)) {
 		free(text);
 		return NULL;
 	}

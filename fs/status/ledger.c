@@ -127,9 +127,10 @@ struct ledger_entry *ledger_enter(struct ledger *ledger, const struct ledger_key
 
 void ledger_clear(struct ledger *ledger)
 {
+	/* NOLINTBEGIN(*.Malloc): HASH_DEL moves the head on */
 	while (ledger->entries)
-		remove_entry(ledger,
-			     ledger->entries); /* NOLINT(*.Malloc): HASH_DEL moves the head */
+		remove_entry(ledger, ledger->entries);
+	/* NOLINTEND(*.Malloc) */
 }
 
 void ledger_sum(const struct ledger *ledger, uint64_t id, uid_t uid, struct ledger_row *sum)

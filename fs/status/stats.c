@@ -5,7 +5,6 @@
 #include "fs/status/snapshots.h"
 #include "fs/status/view.h"
 #include "fs/tree/access.h"
-#include "fs/tree/tree.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -146,11 +145,7 @@ static void add_to_entry(struct ledger_entry *entry, const struct addition *addi
 
 static struct ledger_key file_key(struct mount *mount, uid_t uid, fuse_ino_t inode)
 {
-	const struct identity *identity = &node_of(&mount->tree->nodes, inode)->identity;
-	uint64_t odd = UINT64_C(0x9E3779B97F4A7C15);
-
-	return (struct ledger_key){
-		(identity->generation * odd + identity->device) * odd + identity->inode, uid};
+	return (struct ledger_key){tree_identity(mount, inode), uid};
 }
 
 static void path_of(struct mount *mount, fuse_ino_t inode, char path[PATH_MAX])
@@ -333,6 +328,12 @@ static int compare_rows(const void *first, const void *second)
 	return (a < b) - (a > b);
 }
 
+static void sort_rows(struct ledger_rows *rows)
+{
+	if (rows->count)
+		qsort(rows->rows, rows->count, sizeof(*rows->rows), compare_rows);
+}
+
 struct view *view_take(struct mount *mount, uid_t reader, unsigned int parts)
 {
 	struct view *view = calloc(1, sizeof(*view));
@@ -347,9 +348,9 @@ struct view *view_take(struct mount *mount, uid_t reader, unsigned int parts)
 	view->totals = stats->totals;
 	for (int value = 0; value < STATS_VALUE_COUNT; value++) {
 		/* A gauge dips below zero if one thread's fall overtakes another's rise. */
-		int64_t level = atomic_load(&stats->values[value]);
+		int64_t sum = atomic_load(&stats->values[value]);
 
-		view->values[value] = level < 0 ? 0 : (uint64_t)level;
+		view->values[value] = sum < 0 ? 0 : (uint64_t)sum;
 	}
 	if (parts & VIEW_CLIENTS)
 		error = ledger_copy(&stats->clients, scope_of(mount, reader), &view->clients);
@@ -362,11 +363,8 @@ struct view *view_take(struct mount *mount, uid_t reader, unsigned int parts)
 	}
 	view->now_ns = now_ns();
 	view->uptime_ns = view->now_ns - stats->created_ns;
-	if (view->clients.count)
-		qsort(view->clients.rows, view->clients.count, sizeof(struct ledger_row),
-		      compare_rows);
-	if (view->files.count)
-		qsort(view->files.rows, view->files.count, sizeof(struct ledger_row), compare_rows);
+	sort_rows(&view->clients);
+	sort_rows(&view->files);
 	return view;
 }
 

@@ -5,6 +5,7 @@
 #include "fs/status/control.h"
 #include "fs/status/log.h"
 #include "fs/status/snapshots.h"
+#include "fs/status/stream.h"
 #include "fs/status/view.h"
 #include "fs/transfer/transfer.h"
 
@@ -169,7 +170,7 @@ static int take_snapshot(struct mount *mount, const struct virtual_file *file, u
 	if (!out)
 		return -ENOMEM;
 	error = print_file(mount, file, reader, out);
-	if (ferror(out) | fclose(out) || !text)
+	if (!stream_close(out) || !text)
 		error = -ENOMEM;
 	if (!error)
 		error = snapshot_open(stats_snapshots(mount->stats), reader, text, length,
