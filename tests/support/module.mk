@@ -8,10 +8,13 @@ $(BUILD)/tests/ioctl-cases: $(call objects,tests/transfer/*.c) $(CASES_MAIN) $(S
 $(BUILD)/tests/driver-cases: $(call objects,tests/doubles/driver.c) $(CASES_MAIN) $(SUPPORT)
 $(BUILD)/tests/transfer: $(call objects,tests/support/programs/transfer.c) $(SUPPORT)
 
-SUPPORTED_PROGRAMS := $(addprefix $(BUILD)/tests/,ioctl-cases driver-cases transfer)
+$(BUILD)/tests/library-cases: $(call objects,tests/library/*.c) $(CASES_MAIN) $(SUPPORT) $(LIBRARY)
+$(BUILD)/tests/soak: $(call objects,tests/soak/*.c) $(SUPPORT) $(LIBRARY)
+
+SUPPORTED_PROGRAMS := $(addprefix $(BUILD)/tests/,ioctl-cases driver-cases transfer library-cases soak)
 
 $(SUPPORTED_PROGRAMS):
 	@mkdir -p $(@D)
-	$(LINK) $(LDLIBS) -ldl
+	$(LINK) $(filter %.so,$^) -Wl,-rpath,'$$ORIGIN/../lib' -ldl
 
 test-programs: $(SUPPORTED_PROGRAMS)

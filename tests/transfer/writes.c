@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <sys/xattr.h>
 
 static struct gdsfs_result write_with(int fd, const struct buffer *buffer, uint64_t offset,
@@ -100,6 +101,26 @@ CASE(read_stat_and_mmap_on_the_mount_see_a_write, ON_BOTH)
 	expect_same_bytes(before, file->model, MIB);
 	munmap(before, MIB);
 	munmap(after, file->size);
+}
+
+/* Each of these takes the kernel's idea of the size, where stat and read would ask anew. */
+CASE(a_longer_file_is_seen_without_a_stat, ON_HOST)
+{
+	struct file *file = file_create(100);
+	struct buffer *buffer = buffer_create(64 * KIB);
+	int sink = scratch_fd(memfd_create("sink", MFD_CLOEXEC));
+	char *mapping;
+
+	checked_write(file->fd, file, buffer, 0, file->size, buffer->size);
+	mapping = mmap(NULL, file->size, PROT_READ, MAP_SHARED, file->fd, 0);
+	expect_equal(write(sink, mapping, file->size), file->size); /* a load would get SIGBUS */
+	expect_same_bytes(mapping, file->model, file->size);
+	munmap(mapping, file->size);
+
+	checked_write(file->fd, file, buffer, 0, file->size, buffer->size);
+	expect_equal(pwritev2(file->fd, &(struct iovec){buffer->model, 10}, 1, 0, RWF_APPEND), 10);
+	model_write(file, buffer, 0, file->size, 10);
+	expect_file(file);
 }
 
 CASE(earlier_stores_to_a_mapping_neither_undo_a_write_nor_get_lost, ON_BOTH)

@@ -1,0 +1,48 @@
+# libgdsfs when processes fork, exit and die, and when the worker cannot serve.
+# bats file_tags=gpu
+
+load ../support/helpers
+
+@test "a process may fork and take signals" {
+	mount_gdsfs
+	TSAN_OPTIONS=$TSAN_OPTIONS:die_after_fork=0 cases library-cases \
+		children_forked_before_any_use_of_cuda_read_to_the_gpu processes
+}
+
+@test "a process may exit with a read pending" {
+	mount_gdsfs
+	TSAN_OPTIONS=$TSAN_OPTIONS:report_thread_leaks=0 \
+		cases library-cases exit_with_files_open_and_a_read_pending_is_clean
+}
+
+@test "the first reads do not wait for the worker to start" {
+	mount_gdsfs
+	cases library-cases reads_go_on_in_process_while_the_worker_starts
+}
+
+@test "a GPU that the worker cannot see is served in process" {
+	CUDA_VISIBLE_DEVICES=0 mount_gdsfs
+	TEST_GPU=1 cases library-cases a_gpu_that_the_worker_cannot_see_is_served_in_process
+}
+
+@test "a GPU with no room for the worker is served in process, and the mount is told" {
+	CUDA_DOUBLE_FAIL=cuDevicePrimaryCtxRetain mount_gdsfs
+	cases library-cases a_gpu_with_no_room_for_the_worker_is_served_in_process
+	(($(counter fallback_no_context) > 0))
+}
+
+@test "a mount without a driver is served in process" {
+	mount_gdsfs -o cuda_library=/nonexistent/libcuda.so.1
+	cases library-cases a_mount_without_a_driver_is_served_in_process
+}
+
+@test "a process that may pin no memory gets its bytes" {
+	mount_gdsfs
+	CUDA_DOUBLE_FAIL=cuMemHostRegister \
+		cases library-cases a_process_that_may_pin_nothing_gets_its_bytes
+}
+
+@test "cancelling, storage errors and dead servers leave no call waiting" {
+	mount_on_faultfs
+	cases library-cases storage a_read_outlives_the_daemon_only_until_the_worker_has_exited
+}
