@@ -30,6 +30,12 @@ int tree_path(struct mount *mount, fuse_ino_t inode, char *path, size_t size);
 bool tree_may_be_dirty(struct mount *mount, fuse_ino_t inode);
 /* The inode of a backing file if that holds for it, else 0. Nearly free when it holds for none. */
 fuse_ino_t tree_dirty_inode(struct mount *mount, const struct stat *backing);
+/*
+ * Tells the kernel that a write behind its back, up to `end`, may have made the file longer.
+ * Invalidating does not, and mmap, sendfile and copy_file_range go by the size that it has. Call it
+ * as the daemon, just before fuse_lowlevel_notify_inval_inode; it can block as that does.
+ */
+void tree_extend(struct mount *mount, fuse_ino_t inode, uint64_t end);
 /* Names the backing inode for good, whereas the number of a forgotten inode is used again. */
 uint64_t tree_identity(struct mount *mount, fuse_ino_t inode);
 /* Writes why kernel passthrough is not in use, and returns false; or returns true. */

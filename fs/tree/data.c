@@ -4,6 +4,7 @@
 #include "fs/tree/operations.h"
 
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/uio.h>
 
@@ -140,6 +141,9 @@ void tree_write(fuse_req_t request, const void *data, size_t size, off_t offset,
 		result = write_file(file, data, size, offset, info);
 		actor_leave(mount, &file->opener);
 	}
+	/* Before a write that goes past its cache, the kernel does not clear the bits itself. */
+	if (file->is_setuid && atomic_exchange(&file->is_setuid, false))
+		file_expire_attributes(mount, file);
 	/* The kernel does not look at the count when it writes back a mapping. */
 	if (info->writepage && result >= 0 && (size_t)result < size)
 		result = -ENOSPC;

@@ -32,6 +32,7 @@ uint64_t stamp_of(const struct stat *st)
 void show_attributes(const struct tree *tree, struct node *node, struct stat *st)
 {
 	node->attributes_stamp = stamp_of(st);
+	node->known_size = st->st_size;
 	st->st_ino = shown_inode(tree, st->st_dev, st->st_ino);
 }
 

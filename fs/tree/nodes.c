@@ -191,19 +191,32 @@ struct node *node_learn(struct nodes *nodes, struct node *parent, const char *na
 	return node;
 }
 
-struct node *node_find(struct nodes *nodes, const struct sighting *sighting)
+struct node *node_move_begin(struct nodes *nodes, const struct sighting *sighting)
 {
 	struct leftovers leftovers = {0};
 	struct node *node;
 
 	pthread_mutex_lock(&nodes->lock);
 	node = find(nodes, &sighting->identity);
-	if (node)
+	if (node) {
 		adopt(nodes, node, sighting->fd, &leftovers);
-	else
+		node->moving++;
+	} else {
 		leftovers.fds[leftovers.fd_count++] = sighting->fd;
+	}
 	unlock_and_finish(nodes, &leftovers);
 	return node;
+}
+
+void node_move_end(struct nodes *nodes, struct node *node)
+{
+	if (!node)
+		return;
+	pthread_mutex_lock(&nodes->lock);
+	node->moving--;
+	node->moves++;
+	pthread_mutex_unlock(&nodes->lock);
+	node_close(nodes, node);
 }
 
 void node_forget(struct nodes *nodes, struct node *node, uint64_t lookups)
@@ -267,9 +280,21 @@ void node_place(struct nodes *nodes, struct node *node, struct place *place)
 		node->parent->holds++;
 		*(char *)mempcpy(place->name, node->name, length) = '\0';
 	}
+	place->moves = node->moves;
+	place->is_open = node->opened;
 	place->name_may_be_cached = node->name_cached && now < node->named_ns + CACHE_LIFE_NS;
 	place->alias_may_be_cached = now < node->alias_until_ns;
 	pthread_mutex_unlock(&nodes->lock);
+}
+
+bool node_has_left(struct nodes *nodes, const struct node *node, const struct place *place)
+{
+	bool has_left;
+
+	pthread_mutex_lock(&nodes->lock);
+	has_left = node->moving || node->moves != place->moves;
+	pthread_mutex_unlock(&nodes->lock);
+	return has_left;
 }
 
 void node_drop(struct nodes *nodes, struct node *node)

@@ -42,6 +42,8 @@ struct node {
 	bool keep;	     /* the descriptor is to be cached when nobody uses it */
 	bool name_cached;    /* the kernel was allowed to cache the name */
 	int fd;		     /* O_PATH, or -1. It stays as it is while there are users. */
+	uint16_t moving;     /* renames and removals under way */
+	uint16_t moves;	     /* and how many have ended, modulo its range */
 	uint32_t users;	     /* of the descriptor */
 	uint32_t holds;	     /* by children, and by threads that work outside the lock */
 	uint64_t lookups;    /* that the kernel has yet to forget */
@@ -53,6 +55,7 @@ struct node {
 	TAILQ_ENTRY(node) idle_link;
 	UT_hash_handle hh;
 
+	_Atomic int64_t known_size; /* as the kernel has it, unless the file is open */
 	/* Hashes of the size and times. */
 	_Atomic uint64_t attributes_stamp; /* as last told to the kernel */
 	_Atomic uint64_t data_stamp;	   /* when its page cache was last known good, or 0 */
@@ -99,8 +102,6 @@ void nodes_destroy(struct nodes *nodes);
 struct node *node_learn(struct nodes *nodes, struct node *parent, const char *name,
 			const struct sighting *sighting);
 void node_forget(struct nodes *nodes, struct node *node, uint64_t lookups);
-/* The same as node_learn for an inode that the kernel knows, with no lookup counted; else NULL. */
-struct node *node_find(struct nodes *nodes, const struct sighting *sighting);
 
 /* Makes the thread a user of node->fd, which becomes `fd` unless it is open already. Takes `fd`. */
 void node_adopt(struct nodes *nodes, struct node *node, int fd);
@@ -111,11 +112,15 @@ void node_close(struct nodes *nodes, struct node *node);
 struct place {
 	struct node *parent; /* held until node_drop; NULL if the node has no name */
 	char name[1025];     /* the longest that FUSE passes on */
+	uint16_t moves;
+	bool is_open;
 	bool name_may_be_cached;
 	bool alias_may_be_cached;
 };
 
 void node_place(struct nodes *nodes, struct node *node, struct place *place);
+/* Whether the mount has moved the node since, or is doing so. */
+bool node_has_left(struct nodes *nodes, const struct node *node, const struct place *place);
 /* Ends a hold. Takes NULL. */
 void node_drop(struct nodes *nodes, struct node *node);
 /*
@@ -124,7 +129,14 @@ void node_drop(struct nodes *nodes, struct node *node);
  */
 struct node *node_use_nearest(struct nodes *nodes, struct node *node, struct node **next);
 
-/* These record what the mount itself did to a name. The thread must be a user of the node. */
+/*
+ * Brackets a rename or removal through the mount, during which the thread is a user of the node.
+ * The first takes the sighting's descriptor, and returns NULL if the kernel does not know the
+ * inode.
+ */
+struct node *node_move_begin(struct nodes *nodes, const struct sighting *sighting);
+void node_move_end(struct nodes *nodes, struct node *node);
+/* In between, these record what has become of a name. */
 void node_moved(struct nodes *nodes, struct node *node, struct node *parent, const char *name);
 void node_removed(struct nodes *nodes, struct node *node, const struct node *parent,
 		  const char *name, bool keep);

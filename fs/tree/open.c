@@ -100,9 +100,15 @@ static bool is_fresh_open(int flags)
 	return (flags & GDSFS_OPEN_FRESH) == GDSFS_OPEN_FRESH;
 }
 
+void file_expire_attributes(struct mount *mount, const struct open_file *file)
+{
+	fuse_ino_t inode = node_id(&mount->tree->nodes, file->inode->node);
+
+	fuse_lowlevel_notify_inval_inode(mount->session, inode, -1, 0);
+}
+
 /* Makes the kernel drop what it has cached of a file that has changed behind the mount. */
-static void revalidate(struct mount *mount, const struct open_file *file,
-		       struct fuse_file_info *info)
+static void revalidate(struct mount *mount, struct open_file *file, struct fuse_file_info *info)
 {
 	struct node *node = file->inode->node;
 	bool uses_cache = !file->handle.passthrough && !file->handle.is_directory;
@@ -114,12 +120,12 @@ static void revalidate(struct mount *mount, const struct open_file *file,
 		info->cache_readdir = file->handle.is_directory;
 		return;
 	}
-	if (fstat(file->handle.fd, &st) == 0)
+	if (fstat(file->handle.fd, &st) == 0) {
 		stamp = stamp_of(&st);
-	/* The negative offset means attributes alone, for which the kernel never waits. */
+		file->is_setuid = st.st_mode & (S_ISUID | S_ISGID);
+	}
 	if (stamp != node->attributes_stamp)
-		fuse_lowlevel_notify_inval_inode(mount->session, node_id(&mount->tree->nodes, node),
-						 -1, 0);
+		file_expire_attributes(mount, file);
 	if (!uses_cache)
 		return;
 	info->keep_cache = stamp && stamp == node->data_stamp;
@@ -202,7 +208,11 @@ int file_start(struct visit *visit, struct node *node, int fd, struct fuse_file_
 void file_end(struct mount *mount, struct open_file *file)
 {
 	struct open_inode *inode = file->inode;
+	struct stat st;
 
+	if ((file->handle.flags & (O_ACCMODE | O_TRUNC)) != O_RDONLY &&
+	    fstat(file->handle.fd, &st) == 0)
+		inode->node->known_size = st.st_size;
 	locks_release_file(mount->tree, file);
 	count_mappable_writer(mount->tree, file, -1);
 	pthread_mutex_lock(&inode->lock);

@@ -28,6 +28,7 @@ struct open_file {
 	struct actor opener; /* writes are made with its rights */
 	int direct_fd;	     /* the same with O_DIRECT, if the application asked for that; or -1 */
 	bool is_mappable_writer;
+	_Atomic bool is_setuid;	 /* or setgid, as it was opened and until it is written */
 	_Atomic bool fd_appends; /* handle.fd has O_APPEND */
 
 	/* Guarded by the inode's lock. */
@@ -57,6 +58,9 @@ int check_open_budget(const struct tree *tree);
  */
 int file_start(struct visit *visit, struct node *node, int fd, struct fuse_file_info *info);
 void file_end(struct mount *mount, struct open_file *file);
+
+/* Makes the kernel ask for the attributes anew. It never waits. */
+void file_expire_attributes(struct mount *mount, const struct open_file *file);
 
 /* Ends a reference. */
 void open_inode_put(struct tree *tree, struct open_inode *inode);

@@ -78,6 +78,16 @@ static int register_file(struct mount *mount, const struct open_file *file)
 	return id;
 }
 
+/*
+ * The kernel opens a backing file of its own. A close does not flush that, which matters over a
+ * network, and it keeps O_APPEND and O_DIRECT when fcntl clears them, as dd does for a last block.
+ */
+static bool must_write_by_daemon(enum filesystem filesystem, int flags)
+{
+	return (flags & O_ACCMODE) != O_RDONLY &&
+	       (filesystem != FILESYSTEM_LOCAL || flags & (O_APPEND | O_DIRECT));
+}
+
 void passthrough_begin(struct mount *mount, struct open_file *file, struct fuse_file_info *info)
 {
 	struct open_inode *inode = file->inode;
@@ -97,9 +107,7 @@ void passthrough_begin(struct mount *mount, struct open_file *file, struct fuse_
 	if (!inode->backing_id)
 		return;
 	info->backing_id = inode->backing_id;
-	/* A close does not flush the kernel's own backing file, so such writes go by the daemon's.
-	 */
-	info->direct_io = filesystem != FILESYSTEM_LOCAL && (info->flags & O_ACCMODE) != O_RDONLY;
+	info->direct_io = must_write_by_daemon(filesystem, info->flags);
 	file->handle.passthrough = true;
 }
 

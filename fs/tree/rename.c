@@ -23,7 +23,7 @@ static void subject_open(const struct visit *parent, const char *name, struct su
 	*subject = (struct subject){0};
 	if (sight_entry(parent->mount, parent->node, name, &sighting))
 		return;
-	subject->node = node_find(&parent->mount->tree->nodes, &sighting);
+	subject->node = node_move_begin(&parent->mount->tree->nodes, &sighting);
 	subject->st = sighting.st;
 }
 
@@ -35,7 +35,7 @@ static void subject_prepare_removal(const struct visit *parent, struct subject *
 {
 	if (subject->node && subject->node->filesystem != FILESYSTEM_LOCAL &&
 	    !subject->node->is_directory) {
-		node_close(&parent->mount->tree->nodes, subject->node);
+		node_move_end(&parent->mount->tree->nodes, subject->node);
 		subject->node = NULL;
 	}
 }
@@ -67,7 +67,7 @@ void tree_remove(fuse_req_t request, fuse_ino_t parent, const char *name, int fl
 		error = error_of(unlinkat(visit.fd, name, flags));
 		if (!error)
 			subject_removed(&visit, name, &subject, false);
-		node_close(&visit.mount->tree->nodes, subject.node);
+		node_move_end(&visit.mount->tree->nodes, subject.node);
 	}
 	visit_end(&visit);
 	reply_status(request, error);
@@ -94,8 +94,8 @@ static int move(const struct visit *from, const char *name, const struct visit *
 		if (source.node)
 			node_moved(nodes, source.node, to->node, new_name);
 	}
-	node_close(nodes, source.node);
-	node_close(nodes, target.node);
+	node_move_end(nodes, source.node);
+	node_move_end(nodes, target.node);
 	return error;
 }
 

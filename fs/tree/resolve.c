@@ -116,18 +116,6 @@ static int open_at(struct mount *mount, struct node *node, const struct place *p
 	return 0;
 }
 
-/* Whether a rename or removal through the mount has got ahead of an attempt to open the node. */
-static bool was_overtaken(struct nodes *nodes, const struct node *node, const struct place *tried)
-{
-	bool overtaken;
-
-	pthread_mutex_lock(&nodes->lock);
-	overtaken = node->fd >= 0 || node->parent != tried->parent ||
-		    strcmp(node->name, tried->name) != 0;
-	pthread_mutex_unlock(&nodes->lock);
-	return overtaken;
-}
-
 /* Returns 1 if it made the thread a user of the child, 0 to start again, or -errno. */
 static int open_child(struct mount *mount, const struct node *parent, struct node *child)
 {
@@ -140,7 +128,7 @@ static int open_child(struct mount *mount, const struct node *parent, struct nod
 		result = open_at(mount, child, &place);
 		if (!result)
 			result = 1;
-		else if (result == -ESTALE && was_overtaken(nodes, child, &place))
+		else if (result == -ESTALE && node_has_left(nodes, child, &place))
 			result = 0;
 	}
 	node_drop(nodes, place.parent);
@@ -169,8 +157,13 @@ int node_open(struct mount *mount, struct node *node)
 	}
 }
 
+/*
+ * A new size counts as a change too. Only a lookup makes the kernel take it in at once, and mmap,
+ * sendfile and copy_file_range go by the size that it has.
+ */
 static bool name_has_changed(struct mount *mount, struct node *node, const struct place *place)
 {
+	struct nodes *nodes = &mount->tree->nodes;
 	struct stat st;
 	bool changed;
 
@@ -179,9 +172,11 @@ static bool name_has_changed(struct mount *mount, struct node *node, const struc
 	if (fstatat(place->parent->fd, place->name, &st, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) < 0)
 		changed = errno == ENOENT || errno == ESTALE;
 	else
-		changed = st.st_ino != node->identity.inode || st.st_dev != node->identity.device;
-	node_close(&mount->tree->nodes, place->parent);
-	return changed;
+		changed =
+			st.st_ino != node->identity.inode || st.st_dev != node->identity.device ||
+			(S_ISREG(st.st_mode) && !place->is_open && st.st_size != node->known_size);
+	node_close(nodes, place->parent);
+	return changed && !node_has_left(nodes, node, place);
 }
 
 static bool path_has_changed(struct mount *mount, struct node *node)

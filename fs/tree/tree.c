@@ -1,6 +1,7 @@
 /* Sets the passthrough filesystem up and takes it down, and answers the rest of gdsfsd. */
 #include "fs/tree/tree.h"
 
+#include "engine/base/fd.h"
 #include "fs/config/config.h"
 #include "fs/status/log.h"
 #include "fs/status/virtual.h"
@@ -170,6 +171,23 @@ fuse_ino_t tree_dirty_inode(struct mount *mount, const struct stat *backing)
 			found = node_id(&tree->nodes, inode->node);
 	pthread_mutex_unlock(&tree->nodes.lock);
 	return found;
+}
+
+void tree_extend(struct mount *mount, fuse_ino_t inode, uint64_t end)
+{
+	struct fuse_bufvec last = FUSE_BUFVEC_INIT(1);
+	int path_fd = tree_open_path(mount, inode);
+	int fd = path_fd < 0 ? -1 : fd_reopen(path_fd, O_RDONLY | O_NONBLOCK);
+	struct stat st;
+	char byte;
+
+	last.buf[0].mem = &byte;
+	/* Beyond the end of the range, a mapping may hold a newer byte than the backing file. */
+	if (fd >= 0 && fstat(fd, &st) == 0 && st.st_size && (uint64_t)st.st_size <= end &&
+	    pread(fd, &byte, 1, st.st_size - 1) == 1)
+		fuse_lowlevel_notify_store(mount->session, inode, st.st_size - 1, &last, 0);
+	close_fd(&fd);
+	close_fd(&path_fd);
 }
 
 uint64_t tree_identity(struct mount *mount, fuse_ino_t inode)
