@@ -13,6 +13,8 @@ from .peers import CORES, KIB, MIB
 from .probe import Reader, microseconds
 
 IDLE_SECONDS = 2
+# A difference of 2% shows only over many short turns.
+STATS_ROUNDS = 10
 # Without mapped files: those are libraries, and the page cache that is pinned.
 OWN_MEMORY = ("RssAnon", "RssShmem")
 
@@ -70,9 +72,9 @@ def stats(bench):
             return reader.measure("ioctl", path, **request)
 
         contenders = {"level 0": lambda: at_level(0), "default": lambda: at_level(default)}
-        return bench.compare(title, unit, contenders, 3 * bench.repeats)
+        return bench.compare(title, unit, contenders, STATS_ROUNDS * bench.repeats)
 
-    single = {"length": 4 * KIB, "count": 500, "one_by_one": True, "registered": True}
+    single = {"length": 4 * KIB, "count": 100, "one_by_one": True, "registered": True}
     times = compare("4 KiB by ioctl", "µs", value=microseconds, **single)
     cost = 100 * (times["default"] / times["level 0"] - 1)
     bench.target("cost to a 4 KiB read, percent", cost, at_most=2)

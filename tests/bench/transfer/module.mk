@@ -11,6 +11,8 @@ $(BENCH_BUILD)/probe: $(call objects,tests/bench/transfer/*.c) $(BENCH_HELPERS) 
 	@mkdir -p $(@D)
 	$(LINK) -L$(BUILD)/lib -lgdsfs -Wl,-rpath,'$$ORIGIN/../../lib' $(JSON_LIBS) -ldl
 
+test-programs: $(BENCH_BUILD)/probe $(BENCH_BUILD)/generate
+
 $(KVIKIO)/VERSION:
 	$(BENCH_PIP) libkvikio-cu13==26.10.0 'rapids-logger==0.3.*'
 

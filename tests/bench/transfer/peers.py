@@ -111,7 +111,7 @@ class Peers:
     def contenders(self, kind, work, trial, value=gigabytes, before=None):
         """Each peer doing `work`, at the settings that were best for the smaller `trial`.
 
-        `before` is called ahead of every run. Without it, each trial has a warm-up run.
+        Each trial follows a warm-up. `before` is called ahead of every timed run.
         """
         found = {}
         for name, settings in SETTINGS[kind].items() if self._wanted else ():
@@ -145,6 +145,7 @@ class Peers:
         def run(setting):
             request = {**way, **trial, **_parse(setting)}
             if before:
+                probe.ask(**{**request, "length": min(request["length"], 64 * MIB)})
                 before()
             else:
                 probe.ask(**request)

@@ -9,6 +9,7 @@ from .probe import Reader, gigabytes, microseconds
 FULL_SIZE = 4 << 30
 FILE_SIZE = 50_000
 BATCH_REPEATS = 3
+TRIAL_READS = 4000
 
 
 def scaled(bench, count):
@@ -38,7 +39,7 @@ def compare_batches(bench, unit, value, work, others=lambda peers: {}):
         "gdsfs": mounted,
         "gdsfs, no mount": lambda: reader.probe.measure(value, do="library", **work),
         **others(peers),
-        **peers.contenders("batch", work, {"count": max(work["count"] // 16, 1)}, value),
+        **peers.contenders("batch", work, {"count": min(work["count"] // 4, TRIAL_READS)}, value),
     }
     mounted()
     mounted()
