@@ -25,6 +25,7 @@ int command_unpin(int argc, char **argv);
 int command_release(int argc, char **argv);
 int command_control(int argc, char **argv);
 int command_doctor(int argc, char **argv);
+int command_bench(int argc, char **argv);
 int command_run(int argc, char **argv);
 
 /* Each prints "gdsfs: " and a line to stderr. */

@@ -63,6 +63,11 @@ static const struct command commands[] = {
 	 "  -i, --interval SECONDS  between frames (default 1)\n"
 	 "  -n, --count N           print N frames as plain text; 0 for no end\n"
 	 "  -p, --plain             print one such frame, as when the output is no terminal\n"},
+	{"bench", command_bench, "Time this machine's routes beside its limits",
+	 "PATH [--size N] [--buffer host|gpu[:N]]",
+	 "  PATH              a folder for a temporary file, or a file to read\n"
+	 "  -s, --size N      bytes to move (default: 1G)\n"
+	 "  -b, --buffer ...  where they go (default: the first GPU, or else host memory)\n"},
 	{"run", command_run, "Run a cuFile program on gdsfs, unchanged",
 	 "[--] COMMAND [ARGUMENT...]", NULL},
 	{"help", command_help, "Explain a command", "[COMMAND]", NULL},
