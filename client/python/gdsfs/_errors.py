@@ -1,0 +1,61 @@
+"""Turns the library's errors, and files that are not what they should be, into exceptions."""
+
+import errno
+import os
+
+from ._library import Result, library, text
+
+StrPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+_IMPOSTORS = (
+    (b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
+    (b"PK\x03\x04", "a zip archive, as torch.save and numpy.savez write"),
+    (b"\x93NUMPY", "an npy file; read it with gdsfs.load_npy"),
+    (b"GGUF", "a GGUF file"),
+    ((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"), "a pickle, which gdsfs never loads"),
+    ((b"<!DOCTYPE", b"<!doctype", b"<html", b"<?xml"), "a web page; download the file again"),
+)
+
+
+class FormatError(OSError, ValueError):
+    """A file is truncated, inconsistent or of another kind. `filename` is its path."""
+
+    def __str__(self) -> str:
+        return f"{self.filename}: {self.strerror}"
+
+
+def format_error(path: str, cause: str) -> FormatError:
+    return FormatError(errno.EINVAL, cause, path)
+
+
+def refuse_impostor(path: str, start: bytes, expected: str) -> None:
+    """Raises if `start` begins a kind of file that is often found in place of the expected one."""
+    for signature, kind in _IMPOSTORS:
+        if start.startswith(signature):
+            raise format_error(path, f"not {expected} but {kind}")
+
+
+def os_error(code: int, path: str | None, detail: str = "") -> OSError:
+    cause = os.strerror(code)
+    if detail:
+        cause = detail if cause in detail else f"{cause}: {detail}"
+    return OSError(code, cause, path) if path is not None else OSError(code, cause)
+
+
+def last_detail() -> str:
+    """What the library has to add about this thread's last failed call."""
+    return text(library().gdsfs_error_text())
+
+
+def check(status: int, path: str | None = None) -> int:
+    """Passes on what a library call returned, or raises it if it is a negative errno."""
+    if status < 0:
+        raise os_error(-status, path, last_detail())
+    return status
+
+
+def reason_detail(result: Result) -> str:
+    """A result's reason where it explains the error, and is not just that of a fallback."""
+    name = text(library().gdsfs_reason_name(result.reason))
+    explains = result.error in (errno.EOPNOTSUPP, errno.ENODEV) or name == "driver_error"
+    return text(library().gdsfs_reason_text(result.reason)) if result.reason and explains else ""

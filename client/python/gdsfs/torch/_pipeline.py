@@ -1,0 +1,101 @@
+"""Moves many tensors in a few batches, and prepares each while the earlier ones run."""
+
+import collections
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+
+import torch
+
+from .. import _queue
+from .._batch import Batch, Range
+from .._buffers import describe
+from .._checkpoint import Stored
+from .._context import Context
+from .._progress import Meter
+
+# The first batch is small, so that storage is busy while the rest of the tensors are allocated.
+FIRST_GROUP_BYTES = 64 << 20
+GROUP_BYTES = 1 << 30
+
+Moved = tuple[Stored, torch.Tensor]
+
+
+def _groups(items: Sequence[Stored], largest: float) -> Iterator[tuple[list[Stored], int]]:
+    """Runs of tensors with their size, which doubles up to `largest`."""
+    limit = min(FIRST_GROUP_BYTES, largest)
+    group: list[Stored] = []
+    size = 0
+    for item in items:
+        if group and size + item.entry.length > limit:
+            yield group, size
+            group, size, limit = [], 0, min(limit * 2, largest)
+        group.append(item)
+        size += item.entry.length
+    if group:
+        yield group, size
+
+
+def _batches(pairs: Sequence[Moved], write: bool, flags: int) -> list[Batch]:
+    """A batch waits for one stream, so each device gets its own."""
+    devices: dict[tuple[torch.device, int], tuple[list[Range], list[object]]] = {}
+    for (file, entry), tensor in pairs:
+        address, size, stream, owner = describe(tensor, not write)
+        assert size == entry.length
+        if size:
+            ranges, owners = devices.setdefault((tensor.device, stream), ([], []))
+            ranges.append(Range(file._source, address, size, entry.offset))
+            owners.append(owner)
+    return [
+        Batch.of(ranges, write, stream, flags, owners)
+        for (_, stream), (ranges, owners) in devices.items()
+    ]
+
+
+class _Group:
+    def __init__(self, pairs: Iterable[Moved], size: int, write: bool, flags: int) -> None:
+        self.pairs = collections.deque(pairs)
+        self.size = size
+        self.batches = _batches(self.pairs, write, flags)
+
+    def drain(self, meter: Meter) -> Iterator[Moved]:
+        """Checks the batches, and gives the tensors away without keeping hold of any."""
+        for batch in self.batches:
+            batch.check_complete()
+            batch.owner = None
+        if self.size:
+            meter.advance(self.size)
+        while self.pairs:
+            yield self.pairs.popleft()
+
+
+def move(
+    context: Context,
+    items: Sequence[Stored],
+    tensor_for: Callable[[Stored], torch.Tensor],
+    meter: Meter,
+    *,
+    write: bool = False,
+    flags: int = 0,
+    window: float = math.inf,
+) -> Generator[Moved, None, None]:
+    """Yields each tensor, in order, once it has moved. Closing the iterator cancels the rest.
+
+    At most `window` bytes, or one tensor, have come from `tensor_for` and not been yielded yet.
+    """
+    running: collections.deque[_Group] = collections.deque()
+    with _queue.Queue(context._handle) as queue:
+
+        def finish_oldest() -> Iterator[Moved]:
+            for batch in running[0].batches:
+                queue.wait_for(batch)
+            return running.popleft().drain(meter)
+
+        for members, size in _groups(items, min(GROUP_BYTES, window / 4)):
+            while running and sum(each.size for each in running) + size > window:
+                yield from finish_oldest()
+            pairs = ((item, tensor_for(item)) for item in members)
+            running.append(_Group(pairs, size, write, flags))
+            for batch in running[-1].batches:
+                queue.submit(batch)
+        while running:
+            yield from finish_oldest()
