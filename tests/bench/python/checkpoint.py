@@ -1,0 +1,58 @@
+"""A sharded checkpoint with the tensors of Mistral 7B in bfloat16, whose data is the pattern."""
+
+import json
+import math
+
+HIDDEN, INNER, KEY_VALUE, VOCABULARY, LAYERS = 4096, 14336, 1024, 32000, 32
+SHARD_BYTES = 5 * 10**9  # as it is published
+
+LAYER = {
+    "input_layernorm": (HIDDEN,),
+    "mlp.down_proj": (HIDDEN, INNER),
+    "mlp.gate_proj": (INNER, HIDDEN),
+    "mlp.up_proj": (INNER, HIDDEN),
+    "post_attention_layernorm": (HIDDEN,),
+    "self_attn.k_proj": (KEY_VALUE, HIDDEN),
+    "self_attn.o_proj": (HIDDEN, HIDDEN),
+    "self_attn.q_proj": (HIDDEN, HIDDEN),
+    "self_attn.v_proj": (KEY_VALUE, HIDDEN),
+}
+
+
+def shapes(layers):
+    yield "model.embed_tokens.weight", (VOCABULARY, HIDDEN)
+    for layer in range(layers):
+        for name, shape in LAYER.items():
+            yield f"model.layers.{layer}.{name}.weight", shape
+    yield "model.norm.weight", (HIDDEN,)
+    yield "lm_head.weight", (VOCABULARY, HIDDEN)
+
+
+def shards(layers):
+    """The header of each shard, and the size of its data."""
+    header, end = {}, 0
+    for name, shape in shapes(layers):
+        size = 2 * math.prod(shape)
+        if end + size > SHARD_BYTES:
+            yield header, end
+            header, end = {}, 0
+        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [end, end + size]}
+        end += size
+    yield header, end
+
+
+def make(bench, layers):
+    """Returns the checkpoint's folder."""
+    folder = bench.data.folder / f"mistral-{layers}"
+    folder.mkdir(exist_ok=True)
+    places = {}
+    for number, (header, size) in enumerate(shards(layers), 1):
+        text = json.dumps({"__metadata__": {"format": "pt"}, **header}).encode()
+        text += b" " * (-len(text) % 8)
+        name = f"model-{number:05}.safetensors"
+        path = bench.data.pattern_file(f"{folder.name}/{name}", 8 + len(text) + size)
+        with open(path, "r+b") as file:
+            file.write(len(text).to_bytes(8, "little") + text)
+        places |= dict.fromkeys(header, name)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    return folder

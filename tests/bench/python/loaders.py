@@ -1,0 +1,65 @@
+"""Each way to load a checkpoint. A function imports what it needs, and returns the timed call."""
+
+import os
+
+MIB = 1 << 20
+
+
+def gdsfs(files, device):
+    import gdsfs.torch
+
+    index = os.path.join(os.path.dirname(files[0]), "model.safetensors.index.json")
+    return lambda: gdsfs.torch.load_file(index, device)
+
+
+def safetensors(files, device, backend="mmap"):
+    from safetensors.torch import load_file
+
+    def load():
+        tensors = {}
+        for path in files:
+            tensors |= load_file(path, device, backend=backend)
+        return tensors
+
+    return load
+
+
+def fastsafetensors(files, device, direct=1, bounce_mib=16, block_mib=16384, threads=16, gds=0):
+    os.environ["FASTSAFETENSORS_ODIRECT"] = str(direct)
+    from fastsafetensors import SafeTensorsFileLoader
+
+    def load():
+        loader = SafeTensorsFileLoader(
+            None, device, bbuf_size_kb=bounce_mib * 1024, max_threads=threads, nogds=not gds
+        )
+        loader.add_filenames({0: files})
+        buffers = loader.copy_files_to_device(max_copy_block_size=block_mib * MIB)
+        load.keep = loader, buffers  # closing them is not timed
+        return {name: buffers.get_tensor(name) for name in loader.get_keys()}
+
+    return load
+
+
+def instanttensor(files, device, backend="URING", chunk_mib=None, **settings):
+    import instanttensor
+
+    settings["backend"] = getattr(instanttensor.Backend, backend)
+    settings["chunk_size"] = chunk_mib and chunk_mib * MIB
+
+    def load():
+        load.keep = instanttensor.safe_open(list(files), "pt", device, **settings)
+        return dict(load.keep.__enter__().tensors())
+
+    return load
+
+
+def runai(files, device, **settings):
+    os.environ.update({f"RUNAI_STREAMER_{name.upper()}": str(x) for name, x in settings.items()})
+    from runai_model_streamer import SafetensorsStreamer
+
+    def load():
+        load.keep = streamer = SafetensorsStreamer().__enter__()
+        streamer.stream_files(files, device=device)
+        return dict(streamer.get_tensors())
+
+    return load
