@@ -174,12 +174,8 @@ unmount_gdsfs() {
 
 # Prints "TYPE PATH" for each mount, oldest first, without touching any.
 list_mounts() {
-	local type path
-
-	awk '{ for (i = 7; $i != "-"; i++); print $(i + 1), $5 }' /proc/self/mountinfo |
-		sed 's/\\/\\0/g' | while read -r type path; do
-		printf '%s %b\n' "$type" "$path"
-	done
+	sed -E 's/^([^ ]+ ){4}([^ ]+) .* - ([^ ]+) .*/\3 \2/; s/\\040/ /g; s/\\011/\t/g; s/\\134/\\/g' \
+		/proc/self/mountinfo
 }
 
 mount_count() {
