@@ -244,8 +244,15 @@ void virtual_read(fuse_req_t request, size_t size, off_t offset, const struct fu
 {
 	const struct snapshot *snapshot = snapshot_of(info);
 	size_t start = min_u64((uint64_t)offset, snapshot->length);
+	size_t length = min_u64(size, snapshot->length - start);
+	/* A copy, because the file may be released before the reply's call has returned. */
+	char *copy = malloc(length + 1);
 
-	fuse_reply_buf(request, snapshot->text + start, min_u64(size, snapshot->length - start));
+	if (copy)
+		fuse_reply_buf(request, memcpy(copy, snapshot->text + start, length), length);
+	else
+		fuse_reply_err(request, ENOMEM);
+	free(copy);
 }
 
 /* Rights are those of the opener, so that nobody can lend theirs by writing to a descriptor. */
