@@ -267,7 +267,7 @@ static int time_single_reads(const struct bench *bench, const struct gdsfs_io *i
 
 static int time_small_reads(const struct bench *bench)
 {
-	uint64_t places = bench->size / SMALL_READ;
+	uint64_t places = max_u64(bench->size, SMALLEST_SIZE) / SMALL_READ;
 	size_t count = min_u64(places, BATCH_READS);
 	struct gdsfs_io *ios = calloc(count, sizeof(*ios));
 	int error;
