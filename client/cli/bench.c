@@ -378,7 +378,7 @@ static int parse_arguments(int argc, char **argv, struct bench *bench)
 
 int command_bench(int argc, char **argv)
 {
-	struct bench bench = {.size = DEFAULT_SIZE};
+	struct bench bench = {.path = "", .size = DEFAULT_SIZE};
 	int status = parse_arguments(argc, argv, &bench) ?: choose_file(&bench);
 	int error;
 

@@ -9,6 +9,8 @@ PANELS = [
     ("cached", 0, "Large cached file, first load"),
     ("cached", 1, "The same, loaded again by a new process"),
     ("uncached", 0, "Large file, not cached"),
+    ("uncached", 1, "A quarter of it, not cached"),
+    ("processes", 1, "8 processes, in total"),
     ("write", 0, "Write with fsync"),
     ("small", -1, "Random 4 KiB reads"),
     ("medium", -1, "Random 128 KiB reads"),

@@ -39,7 +39,7 @@ def cached(bench):
         "gdsfs, GPU busy": lambda: first_load("ioctl", busy=True),
         "gdsfs library": lambda: first_load("library"),
         "gdsfs library, no mount": lambda: reader.probe.measure(do="library", **work),
-        **peers.contenders("large", work, {"length": bench.size // 2}),
+        **peers.contenders("large", work, {"length": bench.size // 4}),
     }
     first = bench.compare("first load", "GB/s", contenders)
     fastest = best(first[name] for name in NAMES)
@@ -78,7 +78,9 @@ def load_again(bench, reader, peers, work):
 def uncached(bench):
     reader, peers = Reader(bench), Peers(bench)
     path = large_file(bench)
-    work = {"path": path, "length": bench.size}
+    part = {"path": path, "length": bench.size // 4}
+    trial = {"length": bench.size // 16}
+    repeats = min(bench.repeats, DISK_REPEATS)
 
     def evict():
         reader.forget(path)
@@ -86,34 +88,38 @@ def uncached(bench):
 
     def load(**request):
         evict()
-        return reader.measure("ioctl", **{**work, **request})
+        return reader.measure("ioctl", **{**part, **request})
 
     def load_twice():
         load()
         drop_cache(path)
-        return reader.measure("ioctl", **work)
+        return reader.measure("ioctl", **part)
 
-    load(length=bench.size // 8)
+    load(**trial)
     contenders = {
-        "fio": fio(bench, "read", path, bench.size, evict),
+        "fio": fio(bench, "read", path, bench.size, bench.size // 8, evict),
+        "gdsfs": lambda: load(length=bench.size),
+    }
+    whole = bench.compare("the whole file", "GB/s", contenders, repeats, warm_ups=0)
+    bench.target("of fio", whole["gdsfs"] / whole["fio"], at_least=0.95)
+
+    contenders = {
         "gdsfs": load,
         **({"gdsfs, GPU busy": lambda: load(busy=True)} if bench.gpu else {}),
-        **peers.contenders("uncached", work, {"length": bench.size // 8}, before=evict),
+        **peers.contenders("uncached", part, trial, before=evict),
     }
-    repeats = min(bench.repeats, DISK_REPEATS)
-    rates = bench.compare("first load", "GB/s", contenders, repeats, warm_ups=0)
-    bench.compare("read again, which fills the cache", "GB/s", {"gdsfs": load_twice}, 1, 0)
+    rates = bench.compare("a quarter of it", "GB/s", contenders, repeats, warm_ups=0)
     fastest = best(rates[name] for name in NAMES)
-    bench.target("of fio", rates["gdsfs"] / rates["fio"], at_least=0.95)
     bench.target("of the best peer", rates["gdsfs"] / fastest, at_least=1)
     busy = rates["gdsfs, GPU busy"] / rates["gdsfs"]
     bench.target("with the GPU busy, of idle", busy, at_least=0.9)
+    bench.compare("that quarter again, filling the cache", "GB/s", {"gdsfs": load_twice}, 1, 0)
 
 
-@row("write", "Half as much written to a new file, with fsync", timeout=600)
+@row("write", "A new file, written with fsync", timeout=600)
 def write(bench):
     reader = Reader(bench)
-    size = bench.size // 2
+    size = bench.size // 4
     folder = bench.data.folder / "written"
     folder.mkdir(exist_ok=True)
     if reader.user is not None:
@@ -138,8 +144,9 @@ def write(bench):
         return Sample(gigabytes(answer), cpu, details(answer))
 
     load(large_file(bench))
-    save()
-    contenders = {"fio": fio(bench, "write", path, size, remove), "gdsfs": save}
+    remove()
+    reader.probe.ask(do="ioctl", write=True, path=reader.mounted(path), length=size // 4)
+    contenders = {"fio": fio(bench, "write", path, size, size // 4, remove), "gdsfs": save}
     rates = bench.compare("write", "GB/s", contenders, min(bench.repeats, DISK_REPEATS), 0)
     remove()
     bench.target("of fio", rates["gdsfs"] / rates["fio"], at_least=0.95)

@@ -20,7 +20,7 @@ MANY = sorted({max(CORES // 4, 1), max(CORES // 2, 1), CORES})
 
 # For each kind of work, the settings to try. A chunk is what a thread takes at a time.
 LARGE = [f"threads={threads},chunk={4 * MIB}" for threads in MANY[-2:]]
-LARGE += [f"threads={CORES},chunk={chunk}" for chunk in (2 * MIB, 16 * MIB)]
+LARGE += [f"threads={CORES},chunk={chunk}" for chunk in (MIB // 2, MIB, 2 * MIB)]
 UNCACHED = [f"threads={threads},direct=1" for threads in (4, 16)] + ["threads=16"]
 BATCH = [f"threads={threads},chunk={MIB}" for threads in sorted({1, *MANY})]
 SETTINGS = {
@@ -194,8 +194,8 @@ def _run_fio(bench, direction, path, size, setting):
     return Sample(done["bw_bytes"] / 1e9, details={"settings": setting})
 
 
-def fio(bench, direction, path, size, before):
-    """A contender: fio at the best of a few settings, each tried on a quarter of the size."""
+def fio(bench, direction, path, size, trial_size, before):
+    """A contender: fio at the best of a few settings."""
 
     def run(setting, length):
         before()
@@ -205,7 +205,7 @@ def fio(bench, direction, path, size, before):
         return _failing(Skip("it is not installed"))
     settings = FIO_WRITES if direction == "write" else FIO_READS
     try:
-        setting = bench.choose("fio", settings, lambda each: run(each, size // 4))
+        setting = bench.choose("fio", settings, lambda each: run(each, trial_size))
     except BenchError as error:
         return _failing(error)
     return lambda: run(setting, size)
