@@ -15,11 +15,19 @@ copy_installation() {
 	cp -RP "$BUILD/bin" "$BUILD/lib" "$1"
 }
 
-@test "a program that links libcufile or opens it by either name gets this one, despite its RPATH" {
-	run -0 cufile-loader libcufile.so libcufile.so.0
-	assert_equal "${lines[*]}" "1 1 1"
-	quietly cufile-loader libcufile.so libcufile.so.0
-	assert_equal "${lines[*]}" "1200 1200 1200"
+@test "a program that links libcufile or opens it by its soname gets this one, despite its RPATH" {
+	run -0 cufile-loader libcufile.so.0
+	assert_equal "${lines[*]}" "1 1"
+	quietly cufile-loader libcufile.so.0
+	assert_equal "${lines[*]}" "1200 1200"
+}
+
+@test "so does one that opens libcufile.so" {
+	! ldd "$BUILD/tests/cufile-loader" | grep -q 'lib[at]san' || skip "a sanitizer replaces dlopen"
+	run -0 cufile-loader libcufile.so
+	assert_equal "${lines[*]}" "1 1"
+	quietly cufile-loader libcufile.so
+	assert_equal "${lines[*]}" "1200 1200"
 }
 
 @test "a linked program keeps this library when another copy is opened by its path" {
@@ -43,8 +51,9 @@ print(len(os.listdir("/proc/self/task")), "libcuda" in open("/proc/self/maps").r
 }
 
 @test "other preloads stay first, and another libcufile is dropped" {
-	LD_PRELOAD="libm.so.6 $BUILD/tests/cufile-decoy/libcufile.so.0" quietly gdsfs run printenv LD_PRELOAD
-	assert_equal "$output" "libm.so.6:$BUILD/lib/gdsfs/libcufile.so.0"
+	run -0 env LD_PRELOAD="libdl.so.2 $BUILD/tests/cufile-decoy/libcufile.so.0" \
+		gdsfs run printenv LD_PRELOAD
+	assert_equal "$output" "libdl.so.2:$BUILD/lib/gdsfs/libcufile.so.0"
 }
 
 @test "the search path gains no empty entry" {
