@@ -16,10 +16,12 @@ PANELS = [
     ("medium", -1, "Random 128 KiB reads"),
     ("files", -1, "Files of 50 KB"),
     ("latency", 0, "One 4 KiB read, lower is better"),
+    ("checkpoint", 0, "Cached checkpoint into PyTorch, first load"),
+    ("dataloader", 0, "Small files into PyTorch"),
 ]
-LIMITS = {"link", "fio"}
+LIMITS = {"link", "fio", "backing directory"}
 OURS, PEER, LIMIT = "#1f6feb", "#8c959f", "#d0d7de"
-PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, LINE = 450, 185, 205, 19
+PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, LINE = 460, 205, 205, 19
 
 
 def _bar(name, figure, scale, y):
