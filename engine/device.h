@@ -30,6 +30,7 @@ struct engine {
 	struct thread_pool *copiers; /* for cached I/O, which only needs CPUs */
 	struct thread_pool *waiters; /* for I/O that waits on storage */
 	atomic_bool ring_refused;
+	atomic_uint jobs; /* that are running */
 	struct device host;
 
 	pthread_mutex_t lock;

@@ -242,6 +242,7 @@ void engine_run(struct device *device, struct job *job)
 	int error;
 
 	trace_begin(job->write ? "gdsfs write" : "gdsfs read");
+	run.engine->jobs++;
 	pins_note_activity(run.engine->pins, 1);
 	job->outcome = (struct outcome){0};
 	planner_start(&run.planner, job->ranges, job->count);
@@ -263,5 +264,6 @@ void engine_run(struct device *device, struct job *job)
 	}
 	tally(job);
 	pins_note_activity(run.engine->pins, -1);
+	run.engine->jobs--;
 	trace_end();
 }

@@ -128,7 +128,10 @@ static int move_own_file(struct draft *draft)
 						    : file_for_reading(part->file)};
 	/* A small read finds the end of the file by itself, and is spared the stat. */
 	bool sized = !part->write && !is_small(part);
-	int error = sized ? learn_size(part->file, &source.info) : 0;
+	/* The kernel appends at the size that it knows. */
+	bool appends = part->write && part->file->mounted &&
+		       ((part->flags & GDSFS_APPEND) || source.file->append);
+	int error = sized || appends ? learn_size(part->file, &source.info) : 0;
 
 	if (error)
 		return error;

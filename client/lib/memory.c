@@ -45,13 +45,16 @@ static bool cpu_can_read(uint64_t address)
 
 static int check_extent(const struct attributes *found, uint64_t address, uint64_t length)
 {
+	CUpointer_attribute name = CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE;
+	CUmemoryPool pool = NULL;
 	struct attributes last;
 
 	if (address >= found->start && range_fits(address - found->start, length, found->size))
 		return 0;
-	/* Memory that is mapped piece by piece may go on in the next piece. */
-	if (!found->ipc_capable && ask_driver(address + length - 1, &last) == CUDA_SUCCESS &&
-	    last.type == found->type)
+	/* Memory that is mapped piece by piece may go on in the next piece. A pool's may not. */
+	CUDA(cuPointerGetAttributes, 1, &name, (void *[]){&pool}, address);
+	if (!found->ipc_capable && !pool && !found->managed &&
+	    ask_driver(address + length - 1, &last) == CUDA_SUCCESS && last.type == found->type)
 		return 0;
 	return fail(-EFAULT, "the range runs past the end of its CUDA allocation");
 }
@@ -60,11 +63,17 @@ static int describe_cuda(struct engine *engine, const struct attributes *found,
 			 struct memory *memory)
 {
 	bool on_gpu = found->type == CU_MEMORYTYPE_DEVICE || found->managed;
+	CUcontext current = NULL;
 	CUdevice gpu;
-	int error = cuda_errno(CUDA(cuDeviceGet, &gpu, (int)found->ordinal));
+	int error;
 
+	/* Pinned and managed memory serve every GPU, so a default stream is the caller's own. */
+	if (found->type != CU_MEMORYTYPE_DEVICE || found->managed)
+		CUDA(cuCtxGetCurrent, &current);
+	error = cuda_errno(current ? CUDA(cuCtxGetDevice, &gpu)
+				   : CUDA(cuDeviceGet, &gpu, (int)found->ordinal));
 	if (!error)
-		error = engine_gpu(engine, gpu, found->context, &memory->gpu);
+		error = engine_gpu(engine, gpu, current ? current : found->context, &memory->gpu);
 	if (error)
 		return fail(error, "%s", reason_text(GDSFS_REASON_DRIVER_ERROR));
 	memory->base = found->start;

@@ -292,8 +292,10 @@ static int send_all(struct mount_call *call)
 	return error;
 }
 
-enum gdsfs_reason reason_of_refusal(int error)
+enum gdsfs_reason reason_of_refusal(const struct gdsfs_file *file, int error)
 {
+	struct gdsfs_query query = {0};
+
 	switch (-error) {
 	case 0:
 	case EBADF:
@@ -306,7 +308,8 @@ enum gdsfs_reason reason_of_refusal(int error)
 	case EINPROGRESS:
 		return GDSFS_REASON_WORKER_STARTING;
 	case ENODEV:
-		return GDSFS_REASON_NO_SUCH_GPU;
+		ioctl(file->fd, GDSFS_IOC_QUERY, &query);
+		return query.gpu_reason ? GDSFS_REASON_NO_DRIVER : GDSFS_REASON_NO_SUCH_GPU;
 	case ENOMEM:
 		return GDSFS_REASON_NO_CONTEXT;
 	case ESTALE:
@@ -338,7 +341,7 @@ int part_by_mount(struct part *part)
 	free(call);
 	if (error == -ECONNABORTED || error == -ENOTCONN)
 		wait_for_orphan(part->file, error);
-	reason = reason_of_refusal(error);
+	reason = reason_of_refusal(part->file, error);
 	outcome_note(&part->outcome, reason);
 	if (error && reason == GDSFS_REASON_NONE)
 		part_fail(part, error);

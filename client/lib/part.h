@@ -54,7 +54,7 @@ void part_run(struct part *part);
  */
 int part_by_mount(struct part *part);
 /* GDSFS_REASON_NONE for no error, or for one that this process would meet as well. */
-enum gdsfs_reason reason_of_refusal(int error);
+enum gdsfs_reason reason_of_refusal(const struct gdsfs_file *file, int error);
 /* local.c: on this process's engine. For host memory, it calls no CUDA. */
 void part_in_process(struct part *part);
 

@@ -8,16 +8,19 @@
 #include "client/lib/stream.h"
 #include "engine/staging.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define SMALL_STEP (1 * MIB)
-#define SMALL_RELAYS 32
-/* Large, because a stream takes about a thousand entries before queueing more has to wait. */
+/* A stream takes about a thousand entries before queueing more has to wait, so steps are large. */
 #define LARGE_STEP (32 * MIB)
 #define LARGE_RELAYS 4
+/* For further streams. Sharing another stream's relay would tie the two together, and could hang.
+ */
+#define MEDIUM_STEP (4 * MIB)
 
-/* A pair of slots. Transfers take turns on it, each stream waiting for the one before. */
+/* A pair of slots. It serves one stream, until that has no transfer left on it. */
 struct relay {
 	struct device *gpu;
 	uint64_t step;
@@ -27,7 +30,7 @@ struct relay {
 	bool taken; /* by a thread that is queueing */
 	CUstream last_stream;
 	unsigned int passages; /* that have not ended */
-	TAILQ_ENTRY(relay) link;
+	SLIST_ENTRY(relay) link;
 };
 
 /* One operation's use of a relay. The callbacks run one after another, and own its plain fields. */
@@ -47,52 +50,47 @@ struct passage {
 	bool ahead; /* guarded by the state's lock */
 };
 
-/* The caller holds the lock. Returns NULL if it must wait for another thread to finish queueing. */
+/* The caller holds the lock. Returns NULL if `most` are in use, or without memory. */
 static struct relay *choose_relay(struct streams *streams, struct device *gpu, uint64_t step,
-				  CUstream stream, bool *no_memory)
+				  CUstream stream, unsigned int most)
 {
-	struct relay *relay, *oldest = NULL;
+	struct relay *relay;
 	unsigned int count = 0;
 
-	TAILQ_FOREACH(relay, &streams->relays, link) {
+	SLIST_FOREACH(relay, &streams->relays, link)
+	{
 		if (relay->gpu != gpu || relay->step != step)
 			continue;
-		count++;
 		if (!relay->taken && (!relay->passages || relay->last_stream == stream))
 			return relay;
-		if (!relay->taken && !oldest)
-			oldest = relay;
+		count++;
 	}
-	if (count >= (step == SMALL_STEP ? SMALL_RELAYS : LARGE_RELAYS))
-		return oldest;
-	relay = calloc(1, sizeof(*relay));
-	*no_memory = !relay;
+	relay = count < most ? calloc(1, sizeof(*relay)) : NULL;
 	if (relay) {
 		relay->gpu = gpu;
 		relay->step = step;
-		TAILQ_INSERT_TAIL(&streams->relays, relay, link);
+		SLIST_INSERT_HEAD(&streams->relays, relay, link);
 	}
 	return relay;
 }
 
 static struct relay *take_relay(const struct operation *operation, CUstream stream)
 {
-	uint64_t step = operation->io.length <= 4 * SMALL_STEP ? SMALL_STEP : LARGE_STEP;
+	bool small = operation->io.length <= MEDIUM_STEP;
+	struct device *gpu = operation->memory.gpu;
 	struct state *state = operation->state;
-	struct relay *relay;
-	bool no_memory = false;
+	struct relay *relay = NULL;
 
 	pthread_mutex_lock(&state->lock);
-	while (!(relay = choose_relay(state->streams, operation->memory.gpu, step, stream,
-				      &no_memory)) &&
-	       !no_memory)
-		pthread_cond_wait(&state->changed, &state->lock);
+	if (operation->io.length > LARGE_STEP)
+		relay = choose_relay(state->streams, gpu, LARGE_STEP, stream, LARGE_RELAYS);
+	if (!relay)
+		relay = choose_relay(state->streams, gpu, small ? SMALL_STEP : MEDIUM_STEP, stream,
+				     UINT_MAX);
 	if (relay) {
 		relay->taken = true;
 		relay->last_stream = stream;
 		relay->passages++;
-		TAILQ_REMOVE(&state->streams->relays, relay, link);
-		TAILQ_INSERT_TAIL(&state->streams->relays, relay, link);
 	}
 	pthread_mutex_unlock(&state->lock);
 	return relay;
@@ -122,11 +120,11 @@ static int equip(struct relay *relay)
 
 void relays_destroy(struct streams *streams)
 {
-	for (struct relay *relay = TAILQ_FIRST(&streams->relays), *next; relay; relay = next) {
+	for (struct relay *relay = SLIST_FIRST(&streams->relays), *next; relay; relay = next) {
 		CUstreamCaptureMode saved;
 		bool alive = device_is_alive(relay->gpu) && device_enter(relay->gpu, &saved) == 0;
 
-		next = TAILQ_NEXT(relay, link);
+		next = SLIST_NEXT(relay, link);
 		slot_destroy(relay->slots[0], alive);
 		slot_destroy(relay->slots[1], alive);
 		if (alive && relay->released)
@@ -284,7 +282,6 @@ static void give_back(struct state *state, struct relay *relay, bool used)
 	pthread_mutex_lock(&state->lock);
 	relay->taken = false;
 	relay->passages -= !used;
-	pthread_cond_broadcast(&state->changed);
 	pthread_mutex_unlock(&state->lock);
 }
 

@@ -27,7 +27,6 @@ static bool join_streams(struct state *state)
 	if (!state->streams && (streams = calloc(1, sizeof(*streams)))) {
 		struct tuning tuning = settings_tuning(&state->context->settings);
 
-		TAILQ_INIT(&streams->relays);
 		streams->engine = engine_create(&tuning, NULL, NULL);
 		streams->movers = thread_pool_create("gdsfs-stream", MOVERS);
 		if (streams->engine && streams->movers)
@@ -211,7 +210,7 @@ static enum gdsfs_reason try_mount(struct operation *operation, bool must)
 		registration_put(registration);
 	else
 		operation->registration = registration;
-	return reason_of_refusal(error);
+	return reason_of_refusal(io->file, error);
 }
 
 static int choose_way(struct operation *operation, bool captured)

@@ -13,7 +13,7 @@ struct streams {
 	/* Guarded by the state's lock. */
 	uint64_t pending;
 	SLIST_HEAD(, operation) captured;
-	TAILQ_HEAD(, relay) relays; /* the least recently used comes first */
+	SLIST_HEAD(, relay) relays;
 };
 
 struct operation {

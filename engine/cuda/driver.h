@@ -27,6 +27,8 @@
 	X(cuDevicePrimaryCtxRelease)         \
 	X(cuCtxPushCurrent)                  \
 	X(cuCtxPopCurrent)                   \
+	X(cuCtxGetCurrent)                   \
+	X(cuCtxGetDevice)                    \
 	X(cuCtxGetId)                        \
 	X(cuPointerGetAttributes)            \
 	X(cuMemAlloc)                        \

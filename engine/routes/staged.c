@@ -9,6 +9,20 @@
 
 /* Keeps what is in flight on slow storage, and so the delay of Ctrl-C, to 32 MiB. */
 #define UNCACHED_CHUNK_MAX (1 * MIB)
+#define OWN_READS_MAX (8 * MIB)
+
+/*
+ * The threads that this job's cached reads get. Where jobs are many, each does its own: handing a
+ * chunk to another thread and back costs as much as reading 256 KiB.
+ */
+static uint64_t share_of_threads(const struct run *run)
+{
+	unsigned int jobs = run->engine->jobs;
+
+	return jobs >= 4 && run->total <= OWN_READS_MAX
+		       ? 1
+		       : max_u64(run->engine->tuning.threads / jobs, 1);
+}
 
 static unsigned int staged_depth(const struct run *run)
 {
@@ -19,7 +33,6 @@ static unsigned int staged_depth(const struct run *run)
 
 static void staged_fill(struct run *run, struct chunk *chunk)
 {
-	const struct tuning *tuning = &run->engine->tuning;
 	struct shape shape = {.alignment = 1, .limit = UINT64_MAX};
 
 	if (choose_route(run) == &route_dma) {
@@ -29,7 +42,7 @@ static void staged_fill(struct run *run, struct chunk *chunk)
 	if (chunk->waits)
 		shape.capacity = chunk_capacity(run, WAITING_THREADS, UNCACHED_CHUNK_MAX);
 	else
-		shape.capacity = chunk_capacity(run, tuning->threads, UINT64_MAX);
+		shape.capacity = chunk_capacity(run, share_of_threads(run), UINT64_MAX);
 	while (planner_add(&run->planner, &chunk->plan, &shape))
 		if (!planner_peek(&run->planner) || next_is_uncached(run) != chunk->waits ||
 		    choose_route(run) != chunk->route)
@@ -153,6 +166,8 @@ static void staged_start(struct run *run, struct chunk *chunk)
 {
 	struct thread_pool *pool = chunk->waits ? run->engine->waiters : run->engine->copiers;
 
+	if (!chunk->waits && share_of_threads(run) == 1 && run->engine->jobs > 1)
+		pool = NULL;
 	lane_start_task(run->lane, chunk, pool_unless_alone(run, pool),
 			run->job->write ? write_chunk : read_chunk);
 }

@@ -116,7 +116,7 @@ static int check(unsigned int command, union payload *payload)
 {
 	switch (command) {
 	case GDSFS_IOC_QUERY:
-		return IS_ZERO(payload->query.reserved) ? 0 : -EINVAL;
+		return !payload->query.reserved0 && IS_ZERO(payload->query.reserved) ? 0 : -EINVAL;
 	case GDSFS_IOC_READ:
 	case GDSFS_IOC_WRITE:
 		return check_transfer(&payload->transfer, command == GDSFS_IOC_WRITE);

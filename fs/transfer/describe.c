@@ -12,11 +12,6 @@
 
 /* Down to forecast_route, the caller holds the lock. */
 
-static bool has_happened(const struct transfers *service, enum gdsfs_reason reason)
-{
-	return service->reasons_met >> reason & 1;
-}
-
 static enum gdsfs_reason dma_refusal_for(struct transfers *service, uid_t reader)
 {
 	static const enum gdsfs_reason lasting[] = {GDSFS_REASON_NO_CUFILE,
@@ -209,7 +204,7 @@ static void describe_compat_routes(const struct transfers *service, FILE *out, b
 
 	if (has_happened(service, GDSFS_REASON_NO_PINNED_MEMORY))
 		write_reason(service, out, "pinned unavailable", GDSFS_REASON_NO_PINNED_MEMORY);
-	else if (has_happened(service, GDSFS_REASON_NO_DRIVER) && !service->gpu_works)
+	else if (lacks_driver(service))
 		write_reason(service, out, "pinned unavailable", GDSFS_REASON_NO_DRIVER);
 	else
 		fprintf(out, "pinned available: %s, within %" PRIu64 " MiB\n",

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #define SWEEP_NS (1 * NS_PER_S)
 /* Where mlock is refused, pages are touched this often, which keeps them from being evicted. */
@@ -106,7 +107,8 @@ static int load(const struct hold *hold, struct span *span)
 {
 	uint64_t length = readable_length(&hold->version, span->offset, span->length);
 
-	span->locked = mlock(span->mapping, length) == 0;
+	/* By number, because the sanitizers turn mlock into nothing. */
+	span->locked = syscall(SYS_mlock, span->mapping, length) == 0;
 	if (span->locked || madvise(span->mapping, length, MADV_POPULATE_READ) == 0)
 		return 0;
 	return errno == EFAULT ? -EIO : -ENOMEM;

@@ -12,17 +12,18 @@
 	 GDSFS_FEATURE_ADVISE | GDSFS_FEATURE_REPORT | GDSFS_FEATURE_CANCEL)
 
 /* With a worker for each cgroup, it is the user's first. */
-static pid_t worker_pid(struct transfers *service, uid_t uid)
+static void describe_worker(struct transfers *service, uid_t uid, struct gdsfs_query *answer)
 {
 	struct worker *worker;
-	pid_t pid = 0;
 
 	pthread_mutex_lock(&service->lock);
 	TAILQ_FOREACH(worker, &service->workers, link)
-		if (!pid && worker->user->uid == uid && worker->state == WORKER_RUNNING)
-			pid = worker->pid;
+		if (!answer->worker_pid && worker->user->uid == uid &&
+		    worker->state == WORKER_RUNNING)
+			answer->worker_pid = worker->pid;
+	if (lacks_driver(service))
+		answer->gpu_reason = GDSFS_REASON_NO_DRIVER;
 	pthread_mutex_unlock(&service->lock);
-	return pid;
 }
 
 static int query(fuse_req_t fuse, const struct handle *handle, struct gdsfs_query *answer)
@@ -38,10 +39,10 @@ static int query(fuse_req_t fuse, const struct handle *handle, struct gdsfs_quer
 			    (handle->passthrough ? GDSFS_FEATURE_PASSTHROUGH : 0),
 		.mount_id = service->mount_id,
 		.engine = config->engine,
-		.worker_pid = worker_pid(service, fuse_req_ctx(fuse)->uid),
 		.pid_namespace = service->pid_namespace,
 		.version = GDSFS_VERSION,
 	};
+	describe_worker(service, fuse_req_ctx(fuse)->uid, answer);
 	return 0;
 }
 

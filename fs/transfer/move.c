@@ -7,7 +7,7 @@
 #include <fcntl.h>
 
 /* Writes the kernel's dirty pages of the transfer's bytes back, and drops them and the size. */
-static void invalidate(const struct request *request, fuse_ino_t inode)
+static void invalidate(const struct request *request, fuse_ino_t inode, bool written)
 {
 	const struct transfer_message *message = &request->message.transfer;
 	bool appends = (message->flags & GDSFS_APPEND) || (message->files[0].open_flags & O_APPEND);
@@ -21,6 +21,8 @@ static void invalidate(const struct request *request, fuse_ino_t inode)
 		start = end = 0;
 	else if (start >= end)
 		return;
+	if (written)
+		tree_extend(request->service->mount, inode, appends ? UINT64_MAX : end);
 	fuse_lowlevel_notify_inval_inode(request->service->mount->session, inode, (off_t)start,
 					 (off_t)(end - start));
 }
@@ -44,7 +46,7 @@ static void invalidate_and_reply(struct task *task)
 {
 	struct request *request = container_of(task, struct request, task);
 
-	invalidate(request, request->inode);
+	invalidate(request, request->inode, true);
 	reply(request);
 }
 
@@ -126,7 +128,7 @@ static void flush_and_submit(struct task *task)
 	struct request *request = container_of(task, struct request, task);
 
 	for (unsigned int i = 0; i < request->dirty_count; i++)
-		invalidate(request, request->dirty_inodes[i]);
+		invalidate(request, request->dirty_inodes[i], false);
 	workers_submit(request);
 }
 

@@ -52,7 +52,7 @@ void service_log_reason(struct transfers *service, enum gdsfs_reason reason, con
 
 void service_note_reason(struct transfers *service, enum gdsfs_reason reason, const char *detail)
 {
-	if (service->reasons_met >> reason & 1)
+	if (has_happened(service, reason))
 		return;
 	service->reasons_met |= UINT64_C(1) << reason;
 	snprintf(service->details[reason], DETAIL_SIZE, "%s", detail);

@@ -78,6 +78,16 @@ void service_wake(struct transfers *service);
 
 /* The caller of the rest holds the lock. */
 
+static inline bool has_happened(const struct transfers *service, enum gdsfs_reason reason)
+{
+	return service->reasons_met >> reason & 1;
+}
+
+static inline bool lacks_driver(const struct transfers *service)
+{
+	return has_happened(service, GDSFS_REASON_NO_DRIVER) && !service->gpu_works;
+}
+
 /* Returns NULL without memory. */
 struct user *service_user(struct transfers *service, uid_t uid);
 /* Logs the cause of a fallback, if this is the first time. `detail` may be empty. */

@@ -109,7 +109,8 @@ static const struct fact layouts[] = {
 	SIZE(query, 128), FIELD(query, magic, 0), FIELD(query, abi_version, 4),
 	FIELD(query, features, 8), FIELD(query, mount_id, 16), FIELD(query, engine, 24),
 	FIELD(query, worker_pid, 28), FIELD(query, pid_namespace, 32), FIELD(query, version, 40),
-	FIELD(query, reserved, 64),
+	FIELD(query, gpu_reason, 64), FIELD(query, reserved0, 68),
+	FIELD(query, reserved, 72),
 
 	SIZE(counts, 368), FIELD(counts, requests, 0), FIELD(counts, errors, 8),
 	FIELD(counts, route_requests, 16), FIELD(counts, route_bytes, 80),

@@ -248,7 +248,9 @@ struct gdsfs_query {
 	int32_t worker_pid;	/* the caller's worker in pid_namespace, or 0 if none runs */
 	uint64_t pid_namespace; /* the inode number of the daemon's /proc/self/ns/pid */
 	char version[24];	/* the daemon's release */
-	uint64_t reserved[8];
+	uint32_t gpu_reason;	/* GDSFS_REASON_NO_DRIVER if workers have found none, else 0 */
+	uint32_t reserved0;
+	uint64_t reserved[7];
 };
 
 #define GDSFS_ROUTE_SLOTS 8

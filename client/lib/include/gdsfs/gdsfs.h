@@ -150,6 +150,9 @@ int gdsfs_queue_cancel(struct gdsfs_queue *queue, uint64_t tag);
  * EINPROGRESS until the transfer ends. Host memory is ordered on the stream too, and is moved at
  * once where there is no driver or context.
  *
+ * The whole range belongs to the transfer until it ends, even past the end of the file. They use
+ * the mount only for a registered buffer, which must stay registered until then.
+ *
  * If the buffer is registered with the file's mount, they can be captured in a CUDA graph: each
  * replay moves the bytes anew and sets `status`. Otherwise capture gets EOPNOTSUPP, and the
  * capture stays valid. The file stays open for the graph, which must be destroyed before the
