@@ -2,7 +2,9 @@
 
 import contextlib
 import math
+import operator
 import re
+import statistics
 
 from harness import BenchError, drop_cache, row, warm_cache
 from harness.mount import wait_for
@@ -66,21 +68,27 @@ def stats(bench):
     config = (reader.mount.path / ".gdsfs/config").read_text()
     default = re.search(r"stats_level\W+(\d)", config)[1]
 
-    def compare(title, unit, **request):
+    def ratio(title, unit, **request):
+        """Of the default level to level 0: the median over the rounds, in which drift cancels."""
+        values = {"0": [], default: []}
+
         def at_level(level):
             reader.mount.control(f"level {level}")
-            return reader.measure("ioctl", path, **request)
+            sample = reader.measure("ioctl", path, **request)
+            values[level].append(sample.value)
+            return sample
 
-        contenders = {"level 0": lambda: at_level(0), "default": lambda: at_level(default)}
-        return bench.compare(title, unit, contenders, STATS_ROUNDS * bench.repeats)
+        contenders = {"level 0": lambda: at_level("0"), "default": lambda: at_level(default)}
+        medians = bench.compare(title, unit, contenders, STATS_ROUNDS * bench.repeats)
+        if len(medians) < len(contenders):
+            return math.nan
+        return statistics.median(map(operator.truediv, values[default], values["0"]))
 
     single = {"length": 4 * KIB, "count": 100, "one_by_one": True, "registered": True}
-    times = compare("4 KiB by ioctl", "µs", value=microseconds, **single)
-    cost = 100 * (times["default"] / times["level 0"] - 1)
-    bench.target("cost to a 4 KiB read, percent", cost, at_most=2)
+    slower = ratio("4 KiB by ioctl", "µs", value=microseconds, **single)
+    bench.target("cost to a 4 KiB read, percent", 100 * (slower - 1), at_most=2)
 
-    reader.measure("ioctl", path, length=bench.size // 4)
+    reader.measure("ioctl", path, length=bench.size // 16)
     reader.settle()
-    rates = compare("a quarter of the large file", "GB/s", length=bench.size // 4)
-    cost = 100 * (rates["level 0"] / rates["default"] - 1)
-    bench.target("cost to a large read, percent", cost, at_most=2)
+    slower = 1 / ratio("a sixteenth of the large file", "GB/s", length=bench.size // 16)
+    bench.target("cost to a large read, percent", 100 * (slower - 1), at_most=2)
