@@ -1,12 +1,13 @@
 /* Decides which calls of a double meet a fault. */
 #include "tests/doubles/fault.h"
 
-#include "engine/base/fd.h"
 #include "engine/base/parse.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define GATE_POLL_US 5000
@@ -80,15 +81,17 @@ static bool names_call(const struct fault *fault, const char *call)
 	       (!call[length] || call[length] == '_');
 }
 
-static bool strikes_as_gate_says(struct fault *fault)
+static bool counts_down_to_zero(const struct fault *fault)
 {
-	char text[32];
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	bool strikes;
+	struct stat st;
 
-	if (read_text(fault->gate, text, sizeof(text)) < 0 ||
-	    atomic_fetch_add(&fault->matches, 1) + 1 != strtoull(text, NULL, 10))
-		return false;
-	unlink(fault->gate);
-	return true;
+	pthread_mutex_lock(&lock);
+	strikes = stat(fault->gate, &st) == 0 && st.st_size > 0 &&
+		  truncate(fault->gate, st.st_size - 1) == 0 && st.st_size == 1;
+	pthread_mutex_unlock(&lock);
+	return strikes;
 }
 
 bool fault_strikes(struct fault *fault, const char *call)
@@ -96,7 +99,7 @@ bool fault_strikes(struct fault *fault, const char *call)
 	if (!names_call(fault, call) || !gate_is_open(fault))
 		return false;
 	if (fault->mode == '@')
-		return strikes_as_gate_says(fault);
+		return counts_down_to_zero(fault);
 	if (fault->mode == '%')
 		return next_random() % fault->number == 0;
 	return !fault->mode || atomic_fetch_add(&fault->matches, 1) + 1 == fault->number;

@@ -8,8 +8,8 @@
 
 /*
  * A variable's value names the calls that meet the fault: "NAME" for each call of it, "NAME:N" for
- * the Nth in the process and "NAME%N" for one in N at random. With "NAME@", N is what the gate
- * holds, and the fault removes the gate. The name "any" matches every call.
+ * the Nth in the process and "NAME%N" for one in N at random. With "NAME@" each call takes a byte
+ * off the gate, and the fault comes with the last. The name "any" matches every call.
  */
 struct fault {
 	char call[64];	  /* empty if the fault is not asked for */

@@ -5,13 +5,17 @@
  *   stall*     each read takes half a second
  *   short*     half of each read or write is done
  *   eio*       the second MiB fails
+ *   half*      half of each O_DIRECT read is done
+ *   bad*       as eio, but through the page cache
  *   flaky*     one read in 50 fails
  *   nodirect*  O_DIRECT is refused
  *   nosync*    fsync fails
+ *   later*     it answers as a later gdsfs that offers none of today's features
+ *   mute*      it offers them all, and then knows no request
  *
  * An fsync gives the real file the xattr user.synced.
  */
-#define FUSE_USE_VERSION 31
+#define FUSE_USE_VERSION 35
 
 #include "engine/base/util.h"
 #include "tests/doubles/fault.h"
@@ -19,6 +23,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fuse.h>
+#include <gdsfs/ioctl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -81,8 +86,9 @@ static int64_t misbehave(const char *path, uint64_t size, uint64_t offset)
 		usleep(size / SLOW_BYTES_PER_US);
 		pthread_mutex_unlock(&slow_link);
 	}
-	if (is_named(path, "eio") && offset < 2 * MIB && offset + size > MIB)
-		return offset < MIB ? (int64_t)(MIB - offset) : -EIO;
+	if ((is_named(path, "eio") || is_named(path, "bad")) && offset < 2 * MIB &&
+	    offset + size > MIB)
+		return offset < MIB && is_named(path, "eio") ? (int64_t)(MIB - offset) : -EIO;
 	return (int64_t)(is_named(path, "short") && size > 4 * KIB ? size / 2 : size);
 }
 
@@ -91,6 +97,8 @@ static int read_file(const char *path, char *bytes, size_t size, off_t offset,
 {
 	int64_t length = misbehave(path, size, (uint64_t)offset);
 
+	if (is_named(path, "half") && (file->flags & O_DIRECT) && size >= 8 * KIB)
+		length = (int64_t)align_down(size / 2, 4 * KIB);
 	if (is_named(path, "stall"))
 		usleep(STALL_US);
 	if (is_named(path, "flaky") && next_random() % FLAKY_ONE_IN == 0)
@@ -116,6 +124,27 @@ static int sync_file(const char *path, int data_only, struct fuse_file_info *fil
 	return status_of(fsetxattr((int)file->fh, "user.synced", "1", 1, 0));
 }
 
+static int answer_ioctl(const char *path, unsigned int command, void *argument,
+			struct fuse_file_info *file, unsigned int flags, void *data)
+{
+	bool later = is_named(path, "later");
+
+	(void)argument;
+	(void)file;
+	(void)flags;
+	if (command != GDSFS_IOC_QUERY)
+		return later ? 0 : -ENOTTY;
+	if (!later && !is_named(path, "mute"))
+		return -ENOTTY;
+	*(struct gdsfs_query *)data =
+		(struct gdsfs_query){.magic = GDSFS_MAGIC,
+				     .abi_version = GDSFS_ABI_VERSION + 1,
+				     .features = later ? UINT64_C(1) << 40 : 0xff,
+				     .mount_id = later,
+				     .engine = GDSFS_ENGINE_AUTO};
+	return 0;
+}
+
 static void *start(struct fuse_conn_info *connection, struct fuse_config *config)
 {
 	(void)connection;
@@ -135,6 +164,7 @@ int main(int argc, char **argv)
 		.read = read_file,
 		.write = write_file,
 		.fsync = sync_file,
+		.ioctl = answer_ioctl,
 	};
 
 	directory = argc > 2 ? open(argv[1], O_PATH | O_DIRECTORY) : -1;

@@ -3,7 +3,7 @@
 DOUBLES := $(BUILD)/tests/doubles
 DOUBLE_LDFLAGS = -shared -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete \
 	-Wl,--version-script=tests/doubles/exports.map
-DOUBLE_PROGRAMS := $(addprefix $(DOUBLES)/,gpu-claims faultfs refuse-syscall)
+DOUBLE_PROGRAMS := $(addprefix $(DOUBLES)/,bad-worker gpu-claims faultfs refuse-syscall)
 DOUBLE_LIBRARIES := $(addprefix $(DOUBLES)/,libcuda.so.1 cufile/libcufile.so.0 stubs/libcufile.so)
 FAULTS := $(call objects,tests/doubles/fault.c) $(BASE_LIBRARY)
 
@@ -17,7 +17,7 @@ $(DOUBLE_LIBRARIES): tests/doubles/exports.map
 	$(LINK) $(filter %.so.1,$^) $(DOUBLE_LDFLAGS)
 
 $(DOUBLES)/gpu-claims: $(call objects,tests/doubles/claims.c)
-$(DOUBLES)/faultfs: $(FAULTS)
+$(DOUBLES)/bad-worker $(DOUBLES)/faultfs: $(FAULTS)
 $(DOUBLES)/faultfs: LDLIBS += $(FUSE_LIBS)
 $(BUILD)/obj/tests/doubles/faultfs.o: ALL_CPPFLAGS += $(FUSE_CFLAGS)
 

@@ -91,3 +91,119 @@ CASE(a_process_that_may_pin_nothing_gets_its_bytes, ON_GPU | BY_NAME | DOUBLE_ON
 	expect_cuda(cuStreamSynchronize(NULL));
 	expect_buffer(buffer);
 }
+
+/* On faultfs alone, which passes itself off as a mount of another version. */
+CASE(a_mount_of_another_version_is_served_in_process, ON_BOTH | BY_NAME)
+{
+	static const char *const versions[] = {"later", "mute"};
+	struct gdsfs_context *context = open_context(SESSION_OPTIONS);
+
+	for (size_t i = 0; i < ARRAY_SIZE(versions); i++) {
+		struct file *file = file_named(versions[i], LARGE);
+		struct gdsfs_file *handle = open_path(context, file->path, O_RDWR);
+		struct buffer *buffer = shareable_buffer(context, LARGE);
+		struct shape whole = {.length = LARGE};
+
+		expect(gdsfs_file_is_mounted(handle));
+		expect(library_write(handle, file, buffer, whole).in_process);
+		expect_equal(register_buffer(context, buffer, handle), 0);
+		buffer_scramble(buffer, 0, LARGE);
+		expect(library_read(handle, file, buffer, whole).in_process);
+	}
+}
+
+/* Each returns the result. A call that fails at once has queued nothing. */
+
+static struct gdsfs_result call_now(struct gdsfs_file *handle, char *pointer, bool write)
+{
+	struct gdsfs_result result;
+
+	if (write)
+		gdsfs_write(handle, pointer, MIB, 0, NULL, 0, &result);
+	else
+		gdsfs_read(handle, pointer, MIB, 0, NULL, 0, &result);
+	return result;
+}
+
+static struct gdsfs_result call_on_stream(struct gdsfs_file *handle, char *pointer, bool write)
+{
+	struct gdsfs_result *status = scratch_memory(sizeof(*status));
+	int error = write ? gdsfs_stream_write(handle, pointer, MIB, 0, NULL, 0, status)
+			  : gdsfs_stream_read(handle, pointer, MIB, 0, NULL, 0, status);
+
+	faults_off();
+	expect_cuda(cuStreamSynchronize(NULL));
+	expect(error || status->error != EINPROGRESS);
+	return error ? (struct gdsfs_result){.error = -error} : *status;
+}
+
+static void fail_each_call(struct gdsfs_result (*run)(struct gdsfs_file *, char *, bool),
+			   bool write)
+{
+	struct file *file = file_create(MIB);
+	struct buffer *buffer = buffer_create(MIB);
+	bool struck = true;
+	unsigned int number;
+
+	for (number = 1; struck; number++) {
+		struct gdsfs_context *context;
+		struct gdsfs_result result;
+		struct gdsfs_file *handle;
+
+		note("call %u of a %s", number, write ? "write" : "read");
+		buffer_scramble(buffer, 0, MIB);
+		expect_error(gdsfs_context_open(NULL, &context), 0);
+		expect_error(gdsfs_file_open(context, file->backing_path, O_RDWR, 0, &handle), 0);
+		faults_at(number);
+		result = run(handle, buffer->pointer, write);
+		struck = fault_has_struck();
+		expect(result.error ? struck : result.bytes == MIB);
+		buffer_adopt(buffer, 0, MIB);
+		expect_equal(pread(file->backing_fd, file->model, MIB, 0), MIB);
+		expect_same_bytes(buffer->model, file->model, result.bytes);
+		library_read(handle, file, buffer, (struct shape){.offset = 1, .length = MIB});
+		expect_error(gdsfs_file_close(handle), 0);
+		gdsfs_context_close(context);
+	}
+	expect(number > 5);
+}
+
+CASE(whichever_cuda_call_fails_the_bytes_are_right_or_there_is_an_error,
+     ON_GPU | BY_NAME | DOUBLE_ONLY)
+{
+	expect(gdsfs_gpu_count() > 0);
+	fail_each_call(call_now, false);
+	fail_each_call(call_now, true);
+	fail_each_call(call_on_stream, false);
+	fail_each_call(call_on_stream, true);
+}
+
+/* The suite has made cuLaunchKernel a sticky error. The process is of no use afterwards. */
+static void meet_a_sticky_error(void *argument)
+{
+	struct session session = session_of(MIB);
+	struct buffer *buffer = buffer_create(MIB);
+	struct gdsfs_result *statuses = scratch_memory(2 * sizeof(*statuses));
+	struct gate *gate = gpu_gate(NULL);
+
+	(void)argument;
+	expect_error(gdsfs_stream_read(session.plain, buffer->pointer, MIB, 0, NULL, 0, statuses),
+		     0);
+	expect_error(
+		gdsfs_stream_write(session.plain, buffer->pointer, MIB, 0, NULL, 0, statuses + 1),
+		0);
+	expect(gpu()->cuLaunchKernel(NULL, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL) != CUDA_SUCCESS);
+	gate_open(gate);
+	expect(gdsfs_read(session.plain, buffer->pointer, MIB, 0, NULL, 0, NULL) < 0);
+	expect_error(gdsfs_file_close(session.mounted), 0);
+	expect_error(gdsfs_file_close(session.plain), 0);
+	gdsfs_context_close(session.context);
+	for (int i = 0; i < 2; i++)
+		expect(statuses[i].error && statuses[i].error != EINPROGRESS && !statuses[i].bytes);
+	expect_file(session.file);
+}
+
+CASE(a_sticky_error_fails_queued_transfers_and_writes_nothing, ON_GPU | BY_NAME | DOUBLE_ONLY)
+{
+	expect_child_passes(start_child(meet_a_sticky_error, NULL));
+}

@@ -42,6 +42,19 @@ load ../support/helpers
 		cases library-cases a_process_that_may_pin_nothing_gets_its_bytes
 }
 
+@test "a mount of another version is served in process" {
+	mount_faultfs
+	MNT=$SCRATCH/faultfs cases library-cases a_mount_of_another_version_is_served_in_process
+}
+
+@test "a failed CUDA call gives right bytes or an error, and releases the stream" {
+	mount_gdsfs
+	CUDA_DOUBLE_STICKY=cuLaunchKernel \
+		cases library-cases a_sticky_error_fails_queued_transfers_and_writes_nothing
+	CUDA_DOUBLE_FAIL=any@ CUDA_DOUBLE_WHILE=$FAULT_GATE \
+		cases library-cases whichever_cuda_call_fails_the_bytes_are_right_or_there_is_an_error
+}
+
 @test "cancelling, storage errors and dead servers leave no call waiting" {
 	mount_on_faultfs
 	cases library-cases storage a_read_outlives_the_daemon_only_until_the_worker_has_exited

@@ -4,7 +4,7 @@
 load ../support/helpers
 
 : "${SOAK_SECONDS:=1}" "${SOAK_MEMORY:=both}"
-BATS_TEST_TIMEOUT=$((SOAK_SECONDS + 200))
+export BATS_TEST_TIMEOUT=$((SOAK_SECONDS + 200))
 OPTIONS=idle_timeout=200ms,staging_size=32M${GDSFS_TEST_SANDBOX:+,allow_other}
 
 # soak_with CLIENTS [FAULT...]
@@ -21,7 +21,7 @@ soak_with() {
 
 @test "under load, clients and workers are killed, stopped, starved and signalled" {
 	mount_gdsfs -o "$OPTIONS"
-	soak_with 8 client signal worker stop starve truncate
+	soak_with 8 client signal worker stop starve_worker truncate
 }
 
 @test "under load, the daemon is killed and the mount is detached" {
@@ -30,11 +30,11 @@ soak_with() {
 	soak_with 8 daemon unmount
 }
 
-@test "under load, the disk fills up" {
+@test "under load, the disk fills up and the daemon is starved" {
 	require_root
 	mount -t tmpfs -o size=64M small "$BACKING"
 	mount_gdsfs -o "$OPTIONS"
-	soak_with 8 disk
+	soak_with 8 disk starve_daemon
 }
 
 @test "under load, storage and CUDA calls fail at random" {

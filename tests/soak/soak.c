@@ -173,18 +173,27 @@ static void stop_the_worker(void)
 	signal_worker(SIGCONT);
 }
 
-/* A sanitizer cannot live with a limit on its address space. */
-static void starve_the_worker(void)
+/* Its allocations or its opens fail for a while. A sanitizer cannot live with the former. */
+static void starve(pid_t pid)
 {
 	int resource = SANITIZED || pick(2) ? RLIMIT_NOFILE : RLIMIT_AS;
-	pid_t worker = query_mount().worker_pid;
 	struct rlimit limit;
 
-	if (worker <= 0 || prlimit(worker, resource, NULL, &limit) < 0)
+	if (pid <= 0 || prlimit(pid, resource, NULL, &limit) < 0)
 		return;
-	prlimit(worker, resource, &(struct rlimit){pick(32), limit.rlim_max}, NULL);
+	prlimit(pid, resource, &(struct rlimit){pick(32), limit.rlim_max}, NULL);
 	linger();
-	prlimit(worker, resource, &limit, NULL);
+	prlimit(pid, resource, &limit, NULL);
+}
+
+static void starve_the_worker(void)
+{
+	starve(query_mount().worker_pid);
+}
+
+static void starve_the_daemon(void)
+{
+	starve(daemon_now);
 }
 
 static void shrink_a_file(void)
@@ -262,11 +271,17 @@ static const struct fault {
 	bool hits_all;
 	unsigned int one_in;
 } faults[] = {
-	{"client", kill_a_client, false, 1},	 {"signal", signal_clients, false, 1},
-	{"worker", kill_the_worker, false, 1},	 {"stop", stop_the_worker, false, 1},
-	{"starve", starve_the_worker, false, 1}, {"truncate", shrink_a_file, false, 1},
-	{"disk", fill_the_disk, true, 1},	 {"daemon", kill_the_daemon, false, 3},
-	{"unmount", detach_the_mount, false, 3}, {"external", linger, true, 1},
+	{"client", kill_a_client, false, 1},
+	{"signal", signal_clients, false, 1},
+	{"worker", kill_the_worker, false, 1},
+	{"stop", stop_the_worker, false, 1},
+	{"starve_worker", starve_the_worker, false, 1},
+	{"truncate", shrink_a_file, false, 1},
+	{"disk", fill_the_disk, true, 1},
+	{"daemon", kill_the_daemon, false, 3},
+	{"unmount", detach_the_mount, false, 3},
+	{"external", linger, true, 1},
+	{"starve_daemon", starve_the_daemon, true, 1},
 };
 
 static const struct fault *fault_named(const char *name)

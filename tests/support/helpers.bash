@@ -33,14 +33,18 @@ cases() {
 	return "$status"
 }
 
-# mount_on_faultfs [ARGUMENT...]: $BACKING is then the folder behind faultfs.
-mount_on_faultfs() {
+# Shows $BACKING at $SCRATCH/faultfs.
+mount_faultfs() {
 	need_fuse
 	mkdir "$SCRATCH/faultfs"
 	"$DOUBLES/faultfs" "$BACKING" "$SCRATCH/faultfs" -f 3>&- &
-	FAULTFS_PID=$!
 	disown # it ends when it is unmounted
 	wait_until mountpoint -q "$SCRATCH/faultfs"
+}
+
+# mount_on_faultfs [ARGUMENT...]
+mount_on_faultfs() {
+	mount_faultfs
 	mount_gdsfs --backing "$SCRATCH/faultfs" -o threads=4,chunk_size=256K "$@"
 }
 

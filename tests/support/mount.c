@@ -143,18 +143,20 @@ void faults_on(void)
 
 void faults_off(void)
 {
-	expect_success(unlink(variable("FAULT_GATE")));
+	expect(unlink(variable("FAULT_GATE")) == 0 || errno == ENOENT);
 }
+
+static int countdown = -1;
 
 void faults_at(unsigned int call_number)
 {
-	int fd = creat(variable("FAULT_GATE"), 0666);
-
-	expect(dprintf(fd, "%u", call_number) > 0);
-	close(fd);
+	close_fd(&countdown);
+	countdown = open(variable("FAULT_GATE"), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+	expect_success(ftruncate(countdown, call_number));
 }
 
 bool fault_has_struck(void)
 {
-	return access(variable("FAULT_GATE"), F_OK) < 0;
+	faults_off();
+	return lseek(countdown, 0, SEEK_END) == 0;
 }

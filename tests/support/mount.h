@@ -30,7 +30,7 @@ bool has_gpudirect(void);
 /* Makes and removes $FAULT_GATE, which suites give to the doubles as their _WHILE variable. */
 void faults_on(void);
 void faults_off(void);
-/* For a fault of the form NAME@. */
+/* For a fault of the form NAME@. The question turns it off. */
 void faults_at(unsigned int call_number);
 bool fault_has_struck(void);
 

@@ -9,6 +9,7 @@
 
 /* Longer than the slowest piece that any suite makes a transfer wait for. */
 #define QUIET_US 60000
+#define PAUSE_US 30000
 
 int call(int fd, unsigned int command, void *argument)
 {
@@ -92,6 +93,18 @@ struct gdsfs_result read_whole(const struct file *file, struct buffer *buffer)
 {
 	buffer_scramble(buffer, 0, buffer->size);
 	return checked_read(file->fd, file, buffer, 0, 0, buffer->size);
+}
+
+bool is_pinned(struct gdsfs_result result)
+{
+	if (result.routes != ROUTE(PINNED))
+		usleep(PAUSE_US);
+	return result.routes == ROUTE(PINNED);
+}
+
+void read_until_pinned(const struct file *file, struct buffer *buffer)
+{
+	expect_soon(is_pinned(read_whole(file, buffer)));
 }
 
 void expect_serving(void)

@@ -28,6 +28,9 @@ struct gdsfs_result checked_write(int fd, struct file *file, const struct buffer
 				  uint64_t at, uint64_t offset, uint64_t length);
 /* The whole file, into a buffer that is scrambled first. */
 struct gdsfs_result read_whole(const struct file *file, struct buffer *buffer);
+/* If it is not, this leaves the worker the pause in which it pins. */
+bool is_pinned(struct gdsfs_result result);
+void read_until_pinned(const struct file *file, struct buffer *buffer);
 /* Checks that the mount answers a read, which also starts the worker. */
 void expect_serving(void);
 /*

@@ -182,3 +182,15 @@ CASE(random_batches_write_exactly_their_ranges, ON_BOTH)
 	expect_file(file);
 	expect_file_through(file, file->fd);
 }
+
+/* The suite then counts the worker's copies. */
+CASE(a_batch_of_scattered_pages_fills_one_buffer, ON_GPU | BY_NAME)
+{
+	struct file *file = file_create(8 * MIB);
+	struct buffer *buffer = buffer_create(4 * KIB * GDSFS_BATCH_MAX);
+	struct gdsfs_batch *batch = batch_for(buffer, 0);
+
+	for (uint64_t i = 0; i < GDSFS_BATCH_MAX; i++)
+		add(batch, i * 4 * KIB, i * 997 % 2048 * 4 * KIB, 4 * KIB);
+	read_batch(file, buffer, batch);
+}

@@ -13,20 +13,6 @@
 #include <sys/stat.h>
 
 #define SIZE (2 * MIB)
-#define PAUSE_US 30000
-
-/* If it is not, this leaves the worker the pause in which it pins. */
-static bool is_pinned(struct gdsfs_result result)
-{
-	if (result.routes != ROUTE(PINNED))
-		usleep(PAUSE_US);
-	return result.routes == ROUTE(PINNED);
-}
-
-static void read_until_pinned(const struct file *file, struct buffer *buffer)
-{
-	expect_soon(is_pinned(read_whole(file, buffer)));
-}
 
 CASE(a_cached_file_is_pinned_after_its_first_read, ON_GPU)
 {
@@ -316,4 +302,16 @@ CASE(unused_pins_expire_and_asked_ones_do_not, ON_GPU | BY_NAME)
 	read_until_pinned(file_create(SIZE), buffer_create(SIZE));
 	expect_soon(counter("pinned_bytes") == MIB);
 	expect_equal(read_whole(held, buffer_create(MIB)).routes, ROUTE(PINNED));
+}
+
+/* The suite shows the worker a /proc/meminfo that this file stands in for. */
+CASE(pins_yield_when_memory_is_short, ON_GPU | BY_NAME)
+{
+	static const char short_of_memory[] = "\nMemAvailable: 1 kB\n";
+	int meminfo = scratch_fd(open("meminfo", O_WRONLY | O_CLOEXEC));
+
+	read_until_pinned(file_create(SIZE), buffer_create(SIZE));
+	expect_equal(write(meminfo, short_of_memory, strlen(short_of_memory)),
+		     strlen(short_of_memory));
+	expect_soon(counter("pinned_bytes") == 0);
 }

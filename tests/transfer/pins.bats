@@ -42,3 +42,25 @@ is_read_pinned() {
 	assert_equal "$(counter pinned_bytes)" 0
 	[[ $GDSFS_TEST_GPU ]] || assert_equal "$("$DOUBLES/gpu-claims")" ""
 }
+
+@test "pins yield when memory is short" {
+	require_root
+	cat /proc/meminfo >meminfo
+	mount --bind meminfo /proc/meminfo
+	mount_gdsfs
+	run cases ioctl-cases pins_yield_when_memory_is_short
+	umount --lazy /proc/meminfo
+	((status == 0))
+}
+
+@test "another user may pin only a share of the budget, and unpins only their own" {
+	require_root
+	make_file "$BACKING/large" 3M
+	make_file "$BACKING/small" 1M
+	mount_gdsfs -o allow_other,pin_budget=4M
+	run ! as_user alice gdsfs pin "$MNT/large"
+	as_user alice gdsfs pin "$MNT/small"
+	gdsfs pin "$MNT/large"
+	as_user alice gdsfs unpin "$MNT/large" "$MNT/small"
+	assert_equal "$(counter pinned_bytes)" $((3 << 20))
+}

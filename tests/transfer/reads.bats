@@ -47,6 +47,13 @@ load ../support/helpers
 	assert_equal "$(awk '$3 <= 24576 || $4 == "pageable"' trace)" ""
 }
 
+@test "a batch of small ranges is gathered into a few copies" {
+	require_double
+	CUDA_DOUBLE_TRACE=$PWD/trace mount_gdsfs
+	cases ioctl-cases a_batch_of_scattered_pages_fills_one_buffer
+	(($(wc -l <trace) > 0 && $(wc -l <trace) <= 16))
+}
+
 @test "a transfer leaves no file behind and prints nothing" {
 	make_file "$BACKING/data" 1M
 	mount_gdsfs

@@ -134,6 +134,50 @@ CASE(short_reads_and_writes_are_resumed, ON_BOTH)
 	checked_write(file->fd, file, buffer_create(MIB), 0, 4097, MIB);
 }
 
+/* A remote file is read directly only if it is too large to be cached. */
+static struct file *huge_file(const char *prefix, uint64_t modelled_size)
+{
+	struct file *file = file_named(prefix, modelled_size);
+
+	expect_success(ftruncate(file->backing_fd, 4096 * GIB));
+	return file;
+}
+
+CASE(a_direct_read_that_completes_by_half_is_resumed, ON_BOTH)
+{
+	struct file *file = huge_file("half", 2 * MIB);
+
+	expect_equal(
+		checked_read(file_open(file, O_RDONLY), file, buffer_create(MIB), 0, 1, MIB).routes,
+		ROUTE(DIRECT));
+}
+
+CASE(a_direct_read_that_is_refused_or_fails_says_so, ON_BOTH)
+{
+	struct file *refusing = huge_file("nodirect", MIB), *failing = huge_file("bad", 3 * MIB);
+	struct buffer *buffer = buffer_create(3 * MIB);
+	struct gdsfs_transfer transfer = transfer_of(buffer, 0, 0, 3 * MIB);
+	struct gdsfs_result result =
+		checked_read(file_open(refusing, O_RDONLY), refusing, buffer, 0, 0, MIB);
+
+	expect_equal(result.routes, ROUTE(STAGED));
+	expect_equal(result.reason, GDSFS_REASON_NO_DIRECT_IO);
+	expect_error(call(file_open(failing, O_RDONLY), GDSFS_IOC_READ, &transfer), 0);
+	expect_error(transfer.head.result.error, EIO);
+	expect(transfer.head.result.bytes <= MIB);
+	expect_stopped_at(failing, buffer, transfer.head.result.bytes);
+}
+
+CASE(a_pinned_remote_file_shows_another_nodes_write_at_the_next_open, ON_GPU)
+{
+	struct file *file = file_create(2 * MIB);
+	struct buffer *buffer = buffer_create(2 * MIB);
+
+	read_until_pinned(file, buffer);
+	file_scramble(file, file->backing_fd, MIB, 100);
+	checked_read(file_open(file, O_RDONLY), file, buffer, 0, 0, 2 * MIB);
+}
+
 CASE(a_filesystem_without_direct_io_is_staged, ON_BOTH)
 {
 	struct file *file = file_named("nodirect", MIB);

@@ -3,6 +3,14 @@
 
 load ../support/helpers
 
+teardown() {
+	local status=0
+
+	common_teardown || status=$?
+	((${#JOB_CGROUPS[@]} == 0)) || wait_until rmdir "${JOB_CGROUPS[@]}"
+	return "$status"
+}
+
 mount_for_all() {
 	require_root
 	chmod 1777 "$BACKING"
@@ -101,8 +109,36 @@ is_read_pinned_by_alice() {
 @test "a client outside the daemon's pid namespace gets ESRCH for a memfd" {
 	require_root
 	make_file "$BACKING/data" 1M
-	unshare --pid --fork gdsfs mount "$BACKING" "$MNT" --foreground 3>&- &
+	mount --bind --make-shared "$MNT" "$MNT"
+	unshare --pid --fork --mount-proc --propagation unchanged \
+		gdsfs mount "$BACKING" "$MNT" --foreground 3>&- &
+	disown # it ends when it is unmounted
 	wait_until is_mounted
 	assert_equal "$(transfer read host data)" refused=ESRCH
 	assert_contains "$(transfer read gpu data)" "bytes=1048576 error=0"
+}
+
+# in_cgroup FOLDER COMMAND...
+in_cgroup() (
+	echo "$BASHPID" >"$1/cgroup.procs"
+	exec "${@:2}"
+)
+
+@test "with worker_per_cgroup each job gets a worker of its own, in its cgroup" {
+	local parent job worker placed=()
+
+	require_root
+	parent=$(findmnt -fno TARGET -t cgroup2)$(sed -n 's/^0:://p' /proc/self/cgroup)
+	[[ $(findmnt -fno TARGET -t cgroup2) && -w $parent ]] || skip "needs a writable cgroup2"
+	make_file "$BACKING/data" 1M
+	mount_gdsfs -o worker_per_cgroup
+	for job in first second; do
+		JOB_CGROUPS+=("$(mktemp -d "$parent/gdsfs-test-$job.XXXXXX")")
+		in_cgroup "${JOB_CGROUPS[-1]}" transfer read host data
+		in_cgroup "${JOB_CGROUPS[-1]}" transfer read gpu data
+	done
+	for worker in $(worker_pids); do
+		placed+=("$(sed -n 's/^0::.*gdsfs-test-\([a-z]*\).*/\1/p' "/proc/$worker/cgroup")")
+	done
+	assert_equal "${placed[*]}" "first second"
 }

@@ -82,3 +82,26 @@ load ../support/helpers
 	assert_equal "$(transfer read gpu data)" refused=ENODEV
 	assert_contains "$(transfer read host data)" "bytes=1048576 error=0"
 }
+
+# mount_with_worker MANNER: from a copy of the build that has a bad worker.
+mount_with_worker() {
+	mkdir -p copy/libexec/gdsfs
+	cp -R "$BUILD/lib" copy/
+	cp "$BUILD/libexec/gdsfs/gdsfsd" copy/libexec/gdsfs/
+	cp "$DOUBLES/bad-worker" copy/libexec/gdsfs/gdsfs-worker
+	CUDA_DOUBLE_WORKER=$1 copy/libexec/gdsfs/gdsfsd "$BACKING" "$MNT" -o driver_timeout=300ms 3>&-
+}
+
+@test "a worker that exits, says nothing or talks nonsense fails its request and no more" {
+	local manner
+
+	make_file "$BACKING/data" 1M
+	for manner in exit silence nonsense; do
+		mount_with_worker "$manner"
+		run -0 timeout 10 transfer read host data
+		[[ $output == refused=* || $output == "bytes=0 error=E"* ]]
+		cmp "$MNT/data" "$BACKING/data"
+		wait_until counter_is workers 0
+		unmount_gdsfs
+	done
+}

@@ -9,7 +9,7 @@ small_disk() {
 	require_command mkfs.ext4
 	truncate -s 24M "$SCRATCH/disk"
 	mkfs.ext4 -q -b 4096 -O ^has_journal "$@" "$SCRATCH/disk"
-	mount -o loop "$SCRATCH/disk" "$BACKING" || skip "cannot mount this ext4 on a loop device"
+	mount -o loop "$SCRATCH/disk" "$BACKING" || skip "the kernel lacks loop devices, ext4 or quotas"
 	chmod 1777 "$BACKING"
 }
 
