@@ -61,7 +61,8 @@ static int create_file(const char *path, mode_t mode, struct fuse_file_info *fil
 	fd = openat(directory, path + 1, file->flags & ~O_DIRECT, mode);
 	file->fh = (uint64_t)fd;
 	/* The page cache would take a short read for the end of the file, and hide the rest. */
-	file->direct_io = is_named(path, "s") || is_named(path, "eio") || is_named(path, "flaky");
+	file->direct_io = is_named(path, "s") || is_named(path, "eio") || is_named(path, "flaky") ||
+			  (file->flags & O_DIRECT);
 	return fd < 0 ? -errno : 0;
 }
 

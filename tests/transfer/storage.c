@@ -1,4 +1,5 @@
 /* Transfers on storage that is slow or faulty. The mount is on faultfs, with small chunks. */
+#include "engine/base/fd.h"
 #include "tests/support/cases.h"
 #include "tests/support/mount.h"
 #include "tests/support/request.h"
@@ -132,6 +133,17 @@ CASE(short_reads_and_writes_are_resumed, ON_BOTH)
 
 	checked_read(file->fd, file, buffer, 1, 0, MIB + 99);
 	checked_write(file->fd, file, buffer_create(MIB), 0, 4097, MIB);
+}
+
+CASE(plain_reads_see_neither_zeros_nor_an_early_end_on_such_storage, ON_HOST)
+{
+	struct file *file = file_named("short", MIB + 1), *failing = file_named("eio", 3 * MIB);
+	char *bytes = scratch_memory(failing->size);
+	uint64_t done;
+
+	expect_file_through(file, file->fd);
+	expect_error(pread_all(failing->fd, bytes, failing->size, 0, &done), -EIO);
+	expect_same_bytes(bytes, failing->model, done);
 }
 
 /* A remote file is read directly only if it is too large to be cached. */
