@@ -189,6 +189,7 @@ def test_an_error_has_its_errno_and_path(folder, name, mode, use, code):
     ):
         use(file)
     assert (caught.value.errno, caught.value.filename) == (code, str(folder / name))
+    assert str(caught.value).count(str(folder)) == 1
 
 
 def test_engine_dma_fails_with_the_reason(folder):

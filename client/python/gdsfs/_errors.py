@@ -37,9 +37,11 @@ def refuse_impostor(path: str, start: bytes, expected: str) -> None:
 
 def os_error(code: int, path: str | None, detail: str = "") -> OSError:
     cause = os.strerror(code)
-    if detail:
-        cause = detail if cause in detail else f"{cause}: {detail}"
-    return OSError(code, cause, path) if path is not None else OSError(code, cause)
+    if path is None:
+        return OSError(code, detail or cause)
+    if detail.startswith(("/", f"{path}: ")):  # OSError shows the path itself
+        detail = detail.rpartition(": ")[2]
+    return OSError(code, f"{cause}: {detail}" if detail and detail != cause else cause, path)
 
 
 def last_detail() -> str:

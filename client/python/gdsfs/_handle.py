@@ -54,6 +54,8 @@ class Handle:
 
     def __del__(self) -> None:
         self.closed = True
+        if self._parent:  # it has no children, so any user left is one that Ctrl-C cut short
+            self._users.clear()
         self._destroy_if_unused()
 
     def _destroy_if_unused(self) -> None:
