@@ -185,7 +185,7 @@ CASE(the_other_requests_check_their_reserved_fields, ON_HOST)
 	expect_error(call(fd, GDSFS_IOC_READ_BATCH, batch), EINVAL);
 	expect_error(call(fd, GDSFS_IOC_UNREGISTER, &(struct gdsfs_id){.reserved[2] = 1}), EINVAL);
 	expect_error(call(fd, GDSFS_IOC_CANCEL, &(struct gdsfs_id){1, .reserved[0] = 1}), EINVAL);
-	expect_error(call(fd, GDSFS_IOC_QUERY, &(struct gdsfs_query){.reserved[7] = 1}), EINVAL);
+	expect_error(call(fd, GDSFS_IOC_QUERY, &(struct gdsfs_query){.reserved[6] = 1}), EINVAL);
 	expect_error(call(fd, GDSFS_IOC_REPORT, &(struct gdsfs_report){.reserved[1] = 1}), EINVAL);
 	expect_error(call(fd, GDSFS_IOC_ADVISE, &(struct gdsfs_advise){.advice = 0}), EINVAL);
 	expect_error(call(fd, GDSFS_IOC_ADVISE, &(struct gdsfs_advise){.advice = 6}), EINVAL);
