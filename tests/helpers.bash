@@ -174,12 +174,12 @@ unmount_gdsfs() {
 
 # Prints "TYPE PATH" for each mount, oldest first, without touching any.
 list_mounts() {
-	sed -E 's/^([^ ]+ ){4}([^ ]+) .* - ([^ ]+) .*/\3 \2/; s/\\040/ /g; s/\\011/\t/g; s/\\134/\\/g' \
-		/proc/self/mountinfo
+	LC_ALL=C sed -E 's/^([^ ]+ ){4}([^ ]+) .* - ([^ ]+) .*/\3 \2/
+		s/\\040/ /g; s/\\011/\t/g; s/\\134/\\/g' /proc/self/mountinfo
 }
 
 mount_count() {
-	list_mounts | grep -cxF "fuse.gdsfs $1" || true
+	list_mounts | grep -acxF "fuse.gdsfs $1" || true
 }
 
 # is_mounted [MOUNTPOINT]
@@ -190,7 +190,7 @@ is_mounted() {
 detach_all() {
 	local path
 
-	list_mounts | grep -F " $SCRATCH/" | tac | while read -r _ path; do
+	list_mounts | grep -aF " $SCRATCH/" | tac | while LC_ALL=C read -r _ path; do
 		if ((EUID == 0)); then
 			umount --lazy --no-canonicalize "$path" || true
 		else
