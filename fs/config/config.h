@@ -24,7 +24,7 @@ struct config {
 	const char *cufile_library; /* likewise */
 	bool dma_probe;
 	bool cufile_compat;
-	bool worker_per_cgroup;
+	bool worker_per_cgroup;	    /* a reload leaves it too */
 	uint64_t idle_timeout_ms;   /* 30 s */
 	uint64_t driver_timeout_ms; /* 30 s: a worker that long in one driver call is killed */
 

@@ -136,11 +136,6 @@ int draft_finish(struct draft *draft)
 {
 	const struct config *config = &draft->config;
 
-	if (config->tuning.chunk_size > config->tuning.staging_size / 2)
-		return draft_fail(draft, draft_origin(draft, option_find("chunk_size")),
-				  "two chunks of chunk_size do not fit in staging_size (%s); lower "
-				  "the one or raise the other",
-				  draft_origin(draft, option_find("staging_size")));
 	if (config->immutable && !config->read_only)
 		return draft_set(draft, option_find("ro"), "yes", "implied by immutable", NULL);
 	return 0;

@@ -31,7 +31,7 @@ int draft_set(struct draft *draft, const struct option_row *option, const char *
 /* Takes over another draft's value and origin of one option. */
 int draft_copy(struct draft *draft, const struct draft *from, const struct option_row *option);
 const char *draft_origin(const struct draft *draft, const struct option_row *option);
-/* Applies and checks what options mean for each other, once all are set. */
+/* Applies what options mean for each other, once all are set. */
 int draft_finish(struct draft *draft);
 /* Writes each value and its origin, in the syntax of gdsfs.conf. */
 void draft_describe(const struct draft *draft, FILE *out);

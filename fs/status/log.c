@@ -1,11 +1,13 @@
 /* Keeps the latest events in memory, and passes them on to stderr or syslog at a bounded rate. */
 #include "fs/status/log.h"
 
+#include "engine/base/threads.h"
 #include "fs/status/escape.h"
 
 #include <inttypes.h>
-#include <pthread.h>
+#include <poll.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
@@ -17,6 +19,7 @@
 /* Any user can cause events, and must not be able to fill the system's log with them. */
 #define FORWARD_WINDOW_NS (10 * NS_PER_S)
 #define FORWARD_BURST 200
+#define UNSENT_MAX 256
 
 struct event {
 	TAILQ_ENTRY(event) link;
@@ -31,12 +34,21 @@ TAILQ_HEAD(events, event);
 
 struct event_log {
 	const char *mountpoint;
+	struct thread_pool *sender; /* one thread, since syslog() may wait */
+	atomic_bool to_syslog;
+	atomic_uint unsent;
 	pthread_mutex_t lock; /* guards the rest */
 	struct events events; /* oldest first */
 	size_t event_count;
-	bool to_syslog;
 	uint64_t window_end_ns;
 	unsigned int forwarded; /* in this window */
+};
+
+struct outgoing {
+	struct task task;
+	struct event_log *log;
+	int priority;
+	char text[];
 };
 
 struct event_log *event_log_create(const char *mountpoint)
@@ -45,6 +57,11 @@ struct event_log *event_log_create(const char *mountpoint)
 
 	if (!log)
 		return NULL;
+	log->sender = thread_pool_create("gdsfsd-syslog", 1);
+	if (!log->sender) {
+		free(log);
+		return NULL;
+	}
 	log->mountpoint = mountpoint;
 	pthread_mutex_init(&log->lock, NULL);
 	TAILQ_INIT(&log->events);
@@ -54,15 +71,14 @@ struct event_log *event_log_create(const char *mountpoint)
 void event_log_use_syslog(struct event_log *log)
 {
 	openlog("gdsfs", LOG_PID, LOG_DAEMON);
-	pthread_mutex_lock(&log->lock);
 	log->to_syslog = true;
-	pthread_mutex_unlock(&log->lock);
 }
 
 void event_log_destroy(struct event_log *log)
 {
 	if (!log)
 		return;
+	thread_pool_destroy(log->sender);
 	for (struct event *event = TAILQ_FIRST(&log->events), *next; event; event = next) {
 		next = TAILQ_NEXT(event, link);
 		free(event);
@@ -137,15 +153,42 @@ static const char *ration(struct event_log *log, const char *text)
 		       : "too many events; for a few seconds they go to .gdsfs/log alone";
 }
 
-static void forward(const struct event_log *log, bool to_syslog, int priority, const char *text)
+static void send_to_syslog(struct task *task)
 {
-	char mountpoint[TEXT_SIZE];
+	struct outgoing *line = container_of(task, struct outgoing, task);
 
-	escape(log->mountpoint, mountpoint, sizeof(mountpoint));
-	if (to_syslog)
-		syslog(priority, "%s: %s", mountpoint, text);
-	else
-		fprintf(stderr, "gdsfs: %s: %s\n", mountpoint, text);
+	syslog(line->priority, "%s", line->text);
+	line->log->unsent--;
+	free(line);
+}
+
+static void queue_for_syslog(struct event_log *log, int priority, const char *text)
+{
+	struct outgoing *line =
+		++log->unsent <= UNSENT_MAX ? malloc(sizeof(*line) + strlen(text) + 1) : NULL;
+
+	if (line) {
+		*line = (struct outgoing){{.run = send_to_syslog}, log, priority};
+		stpcpy(line->text, text);
+		if (thread_pool_submit(log->sender, &line->task) == 0)
+			return;
+	}
+	free(line);
+	log->unsent--;
+}
+
+/* Callers hold locks that transfers need, so a reader who has stalled loses lines instead. */
+static void forward(struct event_log *log, int priority, const char *text)
+{
+	struct pollfd output = {.fd = STDERR_FILENO, .events = POLLOUT};
+	char mountpoint[TEXT_SIZE], line[2 * TEXT_SIZE + 2];
+
+	snprintf(line, sizeof(line), "%s: %s",
+		 escape(log->mountpoint, mountpoint, sizeof(mountpoint)), text);
+	if (log->to_syslog)
+		queue_for_syslog(log, priority, line);
+	else if (poll(&output, 1, 0) > 0 && output.revents == POLLOUT)
+		fprintf(stderr, "gdsfs: %s\n", line);
 }
 
 void log_event(struct event_log *log, int priority, uid_t reader, const char *format, ...)
@@ -154,7 +197,6 @@ void log_event(struct event_log *log, int priority, uid_t reader, const char *fo
 	const char *forwarded = NULL;
 	struct event *event;
 	va_list arguments;
-	bool to_syslog;
 
 	va_start(arguments, format);
 	vsnprintf(raw, sizeof(raw), format, arguments);
@@ -172,10 +214,9 @@ void log_event(struct event_log *log, int priority, uid_t reader, const char *fo
 		keep(log, event);
 	if (priority != LOG_DEBUG)
 		forwarded = ration(log, text);
-	to_syslog = log->to_syslog;
 	pthread_mutex_unlock(&log->lock);
 	if (forwarded)
-		forward(log, to_syslog, priority, forwarded);
+		forward(log, priority, forwarded);
 }
 
 static void print_event(const struct event *event, FILE *out)

@@ -1,4 +1,4 @@
-/* Reads a process's identity from /proc, in files that never wait for the process. */
+/* Reads a process's identity from /proc. */
 #include "fs/status/process.h"
 
 #include "engine/base/fd.h"
