@@ -6,12 +6,17 @@
 #include <errno.h>
 #include <fcntl.h>
 
-static int fd = -1;
-static unsigned int turns[PARALLEL_MAX]; /* each belongs to the thread with its number */
+/* Each belongs to the thread with its number. Sharing one descriptor halves small reads' rate. */
+static struct reader {
+	_Alignas(64) int fd;
+	unsigned int turn;
+} readers[PARALLEL_MAX];
+static unsigned int reader_count;
 
 struct filling {
 	const struct job *job;
 	struct lane *lane;
+	int fd;
 	uint64_t buffer_offset; /* of the lane's first byte */
 	uint64_t used;
 };
@@ -19,7 +24,7 @@ struct filling {
 static int read_span(void *argument, const struct span *span)
 {
 	struct filling *filling = argument;
-	int source = span->name ? openat(fd, span->name, O_RDONLY) : fd;
+	int source = span->name ? openat(filling->fd, span->name, O_RDONLY) : filling->fd;
 	ssize_t got;
 
 	if (source < 0)
@@ -41,7 +46,10 @@ static int read_span(void *argument, const struct span *span)
 static int read_piece(void *argument, unsigned int thread, uint64_t piece)
 {
 	const struct job *job = argument;
-	struct filling filling = {job, &job->device->lanes[thread][turns[thread]++ % 2], 0, 0};
+	struct reader *reader = &readers[thread];
+	struct filling filling = {.job = job,
+				  .lane = &job->device->lanes[thread][reader->turn++ % 2],
+				  .fd = reader->fd};
 	int error;
 
 	lane_prepare(job->device, filling.lane, job->chunk);
@@ -62,9 +70,13 @@ static int prepare_lane(void *argument, unsigned int thread, uint64_t lane)
 
 static int pread_open(struct job *job)
 {
-	fd = job_open(job);
-	if (fd < 0)
-		return fd;
+	while (reader_count < job->threads) {
+		int fd = job_open(job);
+
+		if (fd < 0)
+			return fd;
+		readers[reader_count++].fd = fd;
+	}
 	return parallel_for(job->threads, job->threads * UINT64_C(2), prepare_lane, job);
 }
 
@@ -79,7 +91,8 @@ static int pread_move_all(struct job *job)
 
 static int pread_move_one(struct job *job, uint64_t entry)
 {
-	struct filling filling = {job, &job->device->lanes[0][0], 0, 0};
+	struct filling filling = {
+		.job = job, .lane = &job->device->lanes[0][0], .fd = readers[0].fd};
 	struct span span = job_entry(job, entry);
 	int error = job->length > job->chunk ? -EINVAL : read_span(&filling, &span);
 
@@ -90,7 +103,8 @@ static int pread_move_one(struct job *job, uint64_t entry)
 static void pread_close(struct job *job)
 {
 	(void)job;
-	close_fd(&fd);
+	while (reader_count)
+		close(readers[--reader_count].fd);
 }
 
 const struct way pread_way = {"pread", pread_open, pread_move_all, pread_move_one, pread_close};
