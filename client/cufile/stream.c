@@ -7,10 +7,6 @@
 
 #include <errno.h>
 
-#define STREAM_FLAGS                                                          \
-	(CU_FILE_STREAM_FIXED_BUF_OFFSET | CU_FILE_STREAM_FIXED_FILE_OFFSET | \
-	 CU_FILE_STREAM_FIXED_FILE_SIZE | CU_FILE_STREAM_PAGE_ALIGNED_INPUTS)
-
 struct stream {
 	struct record record; /* by its CUstream */
 	unsigned int flags;   /* fixed at registration */
@@ -49,9 +45,10 @@ static CUfileOpError add_stream(CUstream name, unsigned int flags)
 	return error == -EEXIST ? CU_FILE_INVALID_VALUE : NO_MEMORY_ERROR;
 }
 
+/* Like NVIDIA's library, it takes an unknown flag for a hint that it can do without. */
 CUfileError_t cuFileStreamRegister(CUstream stream, unsigned int flags)
 {
-	CUfileOpError code = flags & ~STREAM_FLAGS ? CU_FILE_INVALID_VALUE : driver_enter();
+	CUfileOpError code = driver_enter();
 
 	if (!code) {
 		code = add_stream(stream, flags);

@@ -74,6 +74,12 @@ without_cuda() {
 	assert_contains "$output" "is 5002"
 }
 
+# nvidia-1.15.txt is what cufile-transcript printed with that library, on an H100 without nvidia-fs.
+@test "the calls give what NVIDIA's library 1.15 gave" {
+	quietly cufile-transcript "$BACKING" gpu direct
+	diff <(grep -v '^~' "$BATS_TEST_DIRNAME/nvidia-1.15.txt") <(grep -v '^~' <<<"$output")
+}
+
 @test "the calls give what NVIDIA's library gives on this machine" {
 	local library memory
 

@@ -133,7 +133,6 @@ static void a_streams_flags_fix_the_arguments_at_submission(void)
 	struct fixture f;
 
 	set_up(&f);
-	GIVES(cuFileStreamRegister(f.stream, 16), CU_FILE_INVALID_VALUE);
 	SUCCEEDS(cuFileStreamRegister(f.stream, 15));
 	GIVES(cuFileStreamRegister(f.stream, 15), CU_FILE_INVALID_VALUE);
 	EQUAL(read_changed(&f, 5, 77, 4096), MIB);
