@@ -4,7 +4,10 @@
 
 #include <stdbool.h>
 
-/* Whether the program's CUfileStatsLevel1_t has the fields that 1.19 added. */
+/*
+ * Whether the program's CUfileStatsLevel1_t has the fields that 1.19 added. It needs the driver's
+ * lock, which keeps a fork from catching it with the dynamic linker's lock taken.
+ */
 bool expects_vector_stats(void);
 
 #endif

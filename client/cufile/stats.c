@@ -292,14 +292,13 @@ static void *write_gpu_part(void *out)
 
 static CUfileError_t write_stats(void *out, int level)
 {
-	bool with_vectors = expects_vector_stats();
 	bool valid;
 
 	driver_lock();
 	valid = out && level <= parameters_stats_level();
 	if (valid) {
 		out = write_basic_part(out);
-		if (with_vectors)
+		if (expects_vector_stats())
 			out = write_vector_part(out);
 		if (level >= 2)
 			out = mempcpy(out, sums.sizes, sizeof(sums.sizes));

@@ -50,6 +50,19 @@ print(len(os.listdir("/proc/self/task")), "libcuda" in open("/proc/self/maps").r
 	assert_equal "${lines[*]}" "1 1 1 1 False"
 }
 
+@test "a mount that starts under it finds the other libcufile for its dma route" {
+	local doubles=$BUILD/tests/doubles
+
+	make_file "$BACKING/data" 2M
+	need_fuse
+	LD_LIBRARY_PATH=$doubles/cufile:$doubles CUFILE_DOUBLE_TRACE=$SCRATCH/trace \
+		gdsfs run gdsfs mount "$BACKING" "$MNT" -o dma_probe=off,engine=dma 3>&-
+	run -0 gdsfs read "$MNT/data" --buffer gpu --output copy
+	cmp "$BACKING/data" copy
+	assert_equal "$(counter read_bytes_dma)" 2097152
+	grep -q cuFileRead "$SCRATCH/trace"
+}
+
 @test "other preloads stay first, and another libcufile is dropped" {
 	run -0 env LD_PRELOAD="libdl.so.2 $BUILD/tests/cufile-decoy/libcufile.so.0" \
 		gdsfs run printenv LD_PRELOAD

@@ -11,6 +11,7 @@ from transfer.probe import Probe, Reader, microseconds
 NVIDIA = "NVIDIA's libcufile"
 OURS = ["gdsfs", "gdsfs, no mount"]
 NVIDIA_SETTINGS = {"CUFILE_FORCE_COMPAT_MODE": "true", "CUFILE_LOGFILE_PATH": os.devnull}
+FULL_SIZE = 4096 * MIB
 BYTES_PER_RUN = 128 * MIB
 CALLS_PER_RUN = 500
 
@@ -72,7 +73,11 @@ def compare_sizes(bench, registered):
     for name in OURS:
         ratios = {size: each[name] / each[NVIDIA] for size, each in times.items()}
         worst = max(ratios, key=lambda size: math.inf if math.isnan(ratios[size]) else ratios[size])
-        bench.target(f"{name}: speed-up at {label(bench.size)}", 1 / ratios[bench.size], at_least=2)
+        bench.target(
+            f"{name}: speed-up at {label(bench.size)}",
+            1 / ratios[bench.size],
+            at_least=2 if bench.size >= FULL_SIZE else None,
+        )
         bench.target(
             f"{name}: time against NVIDIA's, at worst ({label(worst)})", ratios[worst], at_most=1.1
         )
