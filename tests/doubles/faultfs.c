@@ -5,14 +5,13 @@
  *   stall*     each read takes half a second
  *   short*     half of each read or write is done
  *   eio*       the second MiB fails
- *   half*      half of each O_DIRECT read is done
- *   bad*       as eio, but through the page cache
  *   flaky*     one read in 50 fails
  *   nodirect*  O_DIRECT is refused
  *   nosync*    fsync fails
  *   later*     it answers as a later gdsfs that offers none of today's features
  *   mute*      it offers them all, and then knows no request
  *
+ * Only a name that holds "cached" goes through the page cache.
  * An fsync gives the real file the xattr user.synced.
  */
 #define FUSE_USE_VERSION 35
@@ -60,9 +59,8 @@ static int create_file(const char *path, mode_t mode, struct fuse_file_info *fil
 		return -EINVAL;
 	fd = openat(directory, path + 1, file->flags & ~O_DIRECT, mode);
 	file->fh = (uint64_t)fd;
-	/* The page cache would take a short read for the end of the file, and hide the rest. */
-	file->direct_io = is_named(path, "s") || is_named(path, "eio") || is_named(path, "flaky") ||
-			  (file->flags & O_DIRECT);
+	/* So that each read meets the fault. */
+	file->direct_io = (file->flags & O_DIRECT) || !strstr(path, "cached");
 	return fd < 0 ? -errno : 0;
 }
 
@@ -78,7 +76,7 @@ static int release_file(const char *path, struct fuse_file_info *file)
 }
 
 /* Returns how much of a read or write to do, or -errno. */
-static int64_t misbehave(const char *path, uint64_t size, uint64_t offset)
+static int64_t misbehave(const char *path, uint64_t size, uint64_t offset, bool may_be_short)
 {
 	static pthread_mutex_t slow_link = PTHREAD_MUTEX_INITIALIZER;
 
@@ -87,19 +85,19 @@ static int64_t misbehave(const char *path, uint64_t size, uint64_t offset)
 		usleep(size / SLOW_BYTES_PER_US);
 		pthread_mutex_unlock(&slow_link);
 	}
-	if ((is_named(path, "eio") || is_named(path, "bad")) && offset < 2 * MIB &&
-	    offset + size > MIB)
-		return offset < MIB && is_named(path, "eio") ? (int64_t)(MIB - offset) : -EIO;
-	return (int64_t)(is_named(path, "short") && size > 4 * KIB ? size / 2 : size);
+	if (is_named(path, "eio") && offset < 2 * MIB && offset + size > MIB)
+		return offset < MIB && may_be_short ? (int64_t)(MIB - offset) : -EIO;
+	if (is_named(path, "short") && may_be_short && size >= 8 * KIB)
+		return (int64_t)align_down(size / 2, 4 * KIB);
+	return (int64_t)size;
 }
 
 static int read_file(const char *path, char *bytes, size_t size, off_t offset,
 		     struct fuse_file_info *file)
 {
-	int64_t length = misbehave(path, size, (uint64_t)offset);
+	/* The page cache, whose reads name no owner, would take a short one for the end. */
+	int64_t length = misbehave(path, size, (uint64_t)offset, file->lock_owner != 0);
 
-	if (is_named(path, "half") && (file->flags & O_DIRECT) && size >= 8 * KIB)
-		length = (int64_t)align_down(size / 2, 4 * KIB);
 	if (is_named(path, "stall"))
 		usleep(STALL_US);
 	if (is_named(path, "flaky") && next_random() % FLAKY_ONE_IN == 0)
@@ -111,7 +109,7 @@ static int read_file(const char *path, char *bytes, size_t size, off_t offset,
 static int write_file(const char *path, const char *bytes, size_t size, off_t offset,
 		      struct fuse_file_info *file)
 {
-	int64_t length = misbehave(path, size, (uint64_t)offset);
+	int64_t length = misbehave(path, size, (uint64_t)offset, true);
 
 	return length < 0 ? (int)length
 			  : status_of(pwrite((int)file->fh, bytes, (size_t)length, offset));

@@ -370,7 +370,8 @@ static struct buffer *host_buffer(struct gdsfs_context *context)
 static void set_up(struct client *client)
 {
 	struct soak *soak = client->soak;
-	struct file *own = file_named(client->slot->seed % 4 ? "own" : "flaky", FILE_SIZE_MAX / 2);
+	struct file *own =
+		file_named(client->slot->seed % 4 ? "own-cached" : "flaky", FILE_SIZE_MAX / 2);
 
 	expect_error(gdsfs_context_open("staging_size=8M,mount_min_size=256K", &client->context),
 		     0);

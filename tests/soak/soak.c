@@ -377,7 +377,7 @@ int main(int argc, char **argv)
 			strcmp(argv[3], "both") ? strcmp(argv[3], "gpu") == 0 : i % 2;
 		soak->slots[i].bystander = geteuid() == 0 && i % 8 >= 6;
 	}
-	soak->dataset = shared_file("dataset");
+	soak->dataset = shared_file("dataset-cached");
 	soak->shrinking = shared_file("shrinking");
 
 	start_clients();

@@ -157,7 +157,7 @@ static struct file *huge_file(const char *prefix, uint64_t modelled_size)
 
 CASE(a_direct_read_that_completes_by_half_is_resumed, ON_BOTH)
 {
-	struct file *file = huge_file("half", 2 * MIB);
+	struct file *file = huge_file("short-cached", 2 * MIB);
 
 	expect_equal(
 		checked_read(file_open(file, O_RDONLY), file, buffer_create(MIB), 0, 1, MIB).routes,
@@ -166,7 +166,8 @@ CASE(a_direct_read_that_completes_by_half_is_resumed, ON_BOTH)
 
 CASE(a_direct_read_that_is_refused_or_fails_says_so, ON_BOTH)
 {
-	struct file *refusing = huge_file("nodirect", MIB), *failing = huge_file("bad", 3 * MIB);
+	struct file *refusing = huge_file("nodirect-cached", MIB),
+		    *failing = huge_file("eio-cached", 3 * MIB);
 	struct buffer *buffer = buffer_create(3 * MIB);
 	struct gdsfs_transfer transfer = transfer_of(buffer, 0, 0, 3 * MIB);
 	struct gdsfs_result result =
@@ -182,7 +183,7 @@ CASE(a_direct_read_that_is_refused_or_fails_says_so, ON_BOTH)
 
 CASE(a_pinned_remote_file_shows_another_nodes_write_at_the_next_open, ON_GPU)
 {
-	struct file *file = file_create(2 * MIB);
+	struct file *file = file_named("cached", 2 * MIB);
 	struct buffer *buffer = buffer_create(2 * MIB);
 
 	read_until_pinned(file, buffer);
@@ -192,7 +193,7 @@ CASE(a_pinned_remote_file_shows_another_nodes_write_at_the_next_open, ON_GPU)
 
 CASE(a_filesystem_without_direct_io_is_staged, ON_BOTH)
 {
-	struct file *file = file_named("nodirect", MIB);
+	struct file *file = file_named("nodirect-cached", MIB);
 	struct buffer *buffer = buffer_create(MIB);
 	struct gdsfs_result result;
 
