@@ -70,6 +70,17 @@ screen_has() {
 	assert_equal "$(json '.files[0].in_process_bytes')" 100
 }
 
+@test "a worker's transfers are counted for their GPU, and those to host memory for none" {
+	require_double
+	mount_gdsfs
+	gdsfs read "$MNT/file" --buffer host
+	gdsfs read "$MNT/file" --buffer gpu:0 --length 1000
+	gdsfs read "$MNT/file" --buffer gpu:1 --length 2000
+	gdsfs write "$MNT/out" --buffer gpu:1 --input "$BACKING/file"
+	assert_equal "$(json '[.gpus[] | .read_bytes, .write_bytes] | join(" ")')" "1000 0 2000 65536"
+	assert_equal "$(counter read_bytes)" $((65536 + 3000))
+}
+
 @test "stats.json has every counter of stats, and the manual every counter and metric" {
 	mount_gdsfs
 	status-client report "$MNT/file" 100

@@ -167,7 +167,8 @@ control() {
 	gdsfs mount "$BACKING" "$MNT" --foreground 2>output 3>&- &
 	wait_until is_mounted
 	not dd if=/dev/zero of=output oflag=nonblock bs=4K 2>/dev/null
-	timeout 10 tee "$MNT/.gdsfs/control" <<<reset
+	control reset 3>&- & # if the daemon did wait, not even SIGKILL would end this
+	wait_until is_gone $!
 	assert_equal "$(counter resets)" 1
 	exec {pipe}<&-
 }
