@@ -13,6 +13,12 @@ load ../support/helpers
 	cases ioctl-cases batches names
 }
 
+@test "batches work on a driver that cannot copy in batches" {
+	require_double
+	CUDA_DOUBLE_FAIL=cuMemcpyBatchAsync mount_gdsfs
+	cases ioctl-cases --gpu batches
+}
+
 @test "the route follows the page cache, and a fallback has its reason" {
 	mount_gdsfs -o auto_pin=no
 	cases ioctl-cases routes

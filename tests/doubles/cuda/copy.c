@@ -228,3 +228,40 @@ CUresult cuMemsetD8(CUdeviceptr dstDevice, unsigned char uc, size_t N)
 	ENTER(NEEDS_CONTEXT);
 	return fill(dstDevice, uc, N, NULL);
 }
+
+/* In the form of CUDA 12.8, which later headers hide behind a newer one. */
+CUresult copy_batch(const CUdeviceptr *targets, const CUdeviceptr *sources, const size_t *sizes,
+		    size_t count, const void *attributes, const size_t *attribute_starts,
+		    size_t attribute_count, size_t *failed,
+		    CUstream handle) __asm__("cuMemcpyBatchAsync");
+
+/* A bad entry fails the call with nothing queued. The copies run last to first. */
+CUresult copy_batch(const CUdeviceptr *targets, const CUdeviceptr *sources, const size_t *sizes,
+		    size_t count, const void *attributes, const size_t *attribute_starts,
+		    size_t attribute_count, size_t *failed, CUstream handle)
+{
+	const CUresult entered __attribute__((cleanup(leave))) =
+		enter("cuMemcpyBatchAsync", NEEDS_CONTEXT);
+	CUresult error = entered;
+	struct place place;
+	CUstream stream;
+
+	if (!error)
+		error = find_stream(handle, &stream);
+	if (error)
+		return error;
+	if (stream->capture)
+		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+	if (stream->legacy || !count || !attributes || !attribute_count || attribute_starts[0] ||
+	    !failed)
+		return CUDA_ERROR_INVALID_VALUE;
+	for (*failed = 0; *failed < count; ++*failed)
+		if (!find_place(targets[*failed], sizes[*failed], EITHER, &place) ||
+		    !find_place(sources[*failed], sizes[*failed], EITHER, &place))
+			return CUDA_ERROR_INVALID_VALUE;
+	*failed = SIZE_MAX;
+	while (!error && count--)
+		error = copy(targets[count], EITHER, sources[count], EITHER, sizes[count], stream,
+			     false);
+	return error;
+}
