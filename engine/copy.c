@@ -1,4 +1,5 @@
 /* The copy stage: moves a chunk's bytes between the buffer and its slot or the page cache. */
+#include "engine/cuda/batch.h"
 #include "engine/run.h"
 
 #include <errno.h>
@@ -8,6 +9,8 @@
 #define GATHER_MAX (32 * KIB)
 /* Up to this much takes less time to cross the link than a blocked thread takes to wake. */
 #define SPIN_BYTES_MAX (4 * MIB)
+/* The gap before a submission this large costs the link 3%. */
+#define SUBMISSION_ENOUGH (4 * MIB)
 
 static char *host_side(const struct chunk *chunk, const struct piece *piece)
 {
@@ -48,13 +51,12 @@ static void gather(struct chunk *chunk)
 	}
 }
 
-/* One call serves the pieces that follow each other on both sides. */
-static CUresult enqueue_copies(struct run *run, const struct chunk *chunk)
+/* One copy serves the pieces that follow each other on both sides. */
+static void add_copies(struct copy_batch *batch, const struct chunk *chunk)
 {
 	const struct piece *piece = chunk->plan.pieces, *end = piece + chunk->plan.count;
-	CUresult result = CUDA_SUCCESS;
 
-	while (piece < end && result == CUDA_SUCCESS) {
+	while (piece < end) {
 		const struct pin_mapping *mapping = piece->mapping;
 		CUdeviceptr address = piece_address(piece);
 		char *host = host_side(chunk, piece);
@@ -65,16 +67,30 @@ static CUresult enqueue_copies(struct run *run, const struct chunk *chunk)
 		while (piece < end && piece->mapping == mapping &&
 		       piece_address(piece) == address + length &&
 		       host_side(chunk, piece) == host + length);
-		if (length && run->job->write)
-			result = CUDA(cuMemcpyDtoHAsync, host, address, length, run->lane->stream);
-		else if (length)
-			result = CUDA(cuMemcpyHtoDAsync, address, host, length, run->lane->stream);
+		if (length)
+			copy_batch_add(batch, address, host, length);
 	}
-	return result;
+}
+
+void copy_start(struct run *run, struct chunk *chunk)
+{
+	if (!run->device->context) {
+		lane_start_task(run->lane, chunk, pool_unless_alone(run, run->engine->copiers),
+				copy_on_host);
+		return;
+	}
+	if (chunk->slot && !slot_pin(chunk->slot))
+		outcome_note(&run->job->outcome, GDSFS_REASON_NO_PINNED_MEMORY);
+	if (chunk->slot && !run->job->write)
+		gather(chunk);
+	STAILQ_INSERT_TAIL(&run->copies.ready, chunk, link);
+	run->copies.ready_bytes += chunk->plan.used;
+	run->copies.bytes += chunk->plan.used;
+	run->copies.chunks++;
 }
 
 /* Waits out the stream, so that no copy is left running. If even that fails, none can be. */
-static void fail_copy(struct run *run, struct chunk *chunk)
+static void note_failure(struct run *run)
 {
 	bool drained = false;
 
@@ -82,13 +98,26 @@ static void fail_copy(struct run *run, struct chunk *chunk)
 		drained = CUDA(cuStreamSynchronize, run->lane->stream) == CUDA_SUCCESS;
 	if (!drained)
 		run->device->broken = true;
-	run_record(chunk->plan.pieces, chunk->plan.count, 0, -EIO);
 	outcome_note(&run->job->outcome, GDSFS_REASON_DRIVER_ERROR);
 }
 
-static void do_nothing(struct chunk *chunk)
+/* Moves the chunks of `from`, up to the end of their submission, to `finished`. */
+static void end_submission(struct run *run, struct chunk_queue *from, CUresult result,
+			   struct chunk_queue *finished)
 {
-	(void)chunk;
+	struct chunk *chunk;
+
+	if (result != CUDA_SUCCESS)
+		note_failure(run);
+	do {
+		chunk = STAILQ_FIRST(from);
+		STAILQ_REMOVE_HEAD(from, link);
+		STAILQ_INSERT_TAIL(finished, chunk, link);
+		run->copies.chunks--;
+		run->copies.bytes -= chunk->plan.used;
+		if (result != CUDA_SUCCESS)
+			run_record(chunk->plan.pieces, chunk->plan.count, 0, -EIO);
+	} while (chunk != chunk->last_submitted);
 }
 
 static CUresult record_event(struct run *run, struct chunk *chunk)
@@ -103,56 +132,64 @@ static CUresult record_event(struct run *run, struct chunk *chunk)
 	return chunk->copied ? CUDA(cuEventRecord, chunk->copied, run->lane->stream) : result;
 }
 
-void copy_start(struct run *run, struct chunk *chunk)
+/* Whether all that is left of the job is a short wait for the link. */
+static bool is_nearly_done(struct run *run)
 {
-	struct thread_pool *pool = pool_unless_alone(run, run->engine->copiers);
-	bool at_once = !pool && chunk->plan.used <= SPIN_BYTES_MAX;
-	CUresult result;
+	return run->in_flight == run->copies.chunks && run->copies.bytes <= SPIN_BYTES_MAX &&
+	       !planner_peek(&run->planner);
+}
 
-	if (!run->device->context) {
-		lane_start_task(run->lane, chunk, pool, copy_on_host);
+void copy_submit(struct run *run, struct chunk_queue *finished)
+{
+	struct copies *copies = &run->copies;
+	struct chunk *chunk, *last = NULL;
+	struct copy_batch batch;
+	CUresult result;
+	bool at_once;
+
+	if (STAILQ_EMPTY(&copies->ready))
 		return;
+	at_once = is_nearly_done(run);
+	/* While the link has enough to do, chunks gather, so that they can go in one call. */
+	if (!at_once && copies->submissions >= 2 && copies->ready_bytes < SUBMISSION_ENOUGH)
+		return;
+	copy_batch_start(&batch, run->lane->stream, !run->job->write);
+	STAILQ_FOREACH(chunk, &copies->ready, link)
+	{
+		add_copies(&batch, chunk);
+		last = chunk;
 	}
-	if (chunk->slot && !slot_pin(chunk->slot))
-		outcome_note(&run->job->outcome, GDSFS_REASON_NO_PINNED_MEMORY);
-	if (chunk->slot && !run->job->write)
-		gather(chunk);
-	result = enqueue_copies(run, chunk);
+	STAILQ_FOREACH(chunk, &copies->ready, link)
+	chunk->last_submitted = last;
+	copies->ready_bytes = 0;
+	result = copy_batch_flush(&batch);
 	if (result == CUDA_SUCCESS)
 		result = at_once ? CUDA(cuStreamSynchronize, run->lane->stream)
-				 : record_event(run, chunk);
-	if (result != CUDA_SUCCESS)
-		fail_copy(run, chunk);
+				 : record_event(run, last);
 	if (result != CUDA_SUCCESS || at_once) {
-		lane_start_task(run->lane, chunk, NULL, do_nothing);
+		end_submission(run, &copies->ready, result, finished);
 		return;
 	}
-	STAILQ_INSERT_TAIL(&run->copying, chunk, link);
-	run->copying_chunks++;
-	run->copying_bytes += chunk->plan.used;
+	STAILQ_CONCAT(&copies->submitted, &copies->ready);
+	copies->submissions++;
 }
 
 void copy_collect(struct run *run, bool wait, struct chunk_queue *finished)
 {
-	struct chunk *chunk;
-	bool drained = wait && run->copying_chunks && run->copying_bytes <= SPIN_BYTES_MAX &&
-		       !planner_peek(&run->planner) &&
-		       CUDA(cuStreamSynchronize, run->lane->stream) == CUDA_SUCCESS;
+	struct copies *copies = &run->copies;
 
-	while ((chunk = STAILQ_FIRST(&run->copying))) {
-		CUresult result = CUDA_SUCCESS;
+	for (; copies->submissions; copies->submissions--) {
+		CUevent copied = STAILQ_FIRST(&copies->submitted)->last_submitted->copied;
+		CUresult result;
 
-		if (!drained)
-			result = wait ? CUDA(cuEventSynchronize, chunk->copied)
-				      : CUDA(cuEventQuery, chunk->copied);
+		if (wait && is_nearly_done(run))
+			result = CUDA(cuStreamSynchronize, run->lane->stream);
+		else
+			result = wait ? CUDA(cuEventSynchronize, copied)
+				      : CUDA(cuEventQuery, copied);
 		if (result == CUDA_ERROR_NOT_READY)
 			return;
-		if (result != CUDA_SUCCESS)
-			fail_copy(run, chunk);
+		end_submission(run, &copies->submitted, result, finished);
 		wait = false;
-		STAILQ_REMOVE_HEAD(&run->copying, link);
-		run->copying_chunks--;
-		run->copying_bytes -= chunk->plan.used;
-		STAILQ_INSERT_TAIL(finished, chunk, link);
 	}
 }

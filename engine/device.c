@@ -11,17 +11,20 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* One thread reads the page cache at 3 to 6 GB/s, so this many fill a PCIe 5 x16 link. */
+/* One thread reads the page cache at 3 to 5 GB/s, so this many fill a PCIe 5 x16 link. */
 #define THREADS_ENOUGH 16
 #define CHUNK_SIZE_DEFAULT (4 * MIB)
 #define QUEUE_DEPTH_DEFAULT 512
 /* A pool of fewer slots could not overlap reads with copies. */
 #define SLOTS_MIN 4
+/* About what it takes to wake a thread on an idle CPU of a virtual machine. */
+#define COPIER_LINGER_NS (100 * NS_PER_US)
 
-static struct tuning complete_tuning(struct tuning tuning)
+static struct tuning complete_tuning(struct tuning tuning, uint64_t cpus)
 {
+	/* An eighth of the CPUs is left to the jobs' own threads, and to the application. */
 	if (!tuning.threads)
-		tuning.threads = min_u64(cpu_allowance(), THREADS_ENOUGH);
+		tuning.threads = min_u64(cpus - (cpus + 4) / 8, THREADS_ENOUGH);
 	if (!tuning.queue_depth)
 		tuning.queue_depth = QUEUE_DEPTH_DEFAULT;
 	if (!tuning.chunk_size)
@@ -34,10 +37,12 @@ static struct tuning complete_tuning(struct tuning tuning)
 struct engine *engine_create(const struct tuning *tuning, struct pins *pins, struct dma *dma)
 {
 	struct engine *engine = calloc(1, sizeof(*engine));
+	uint64_t cpus = cpu_allowance();
 
 	if (!engine)
 		return NULL;
-	engine->tuning = complete_tuning(*tuning);
+	engine->tuning = complete_tuning(*tuning, cpus);
+	engine->spare_cpus = (unsigned int)(cpus - min_u64(engine->tuning.threads, cpus));
 	engine->pins = pins;
 	engine->dma = dma;
 	pthread_mutex_init(&engine->lock, NULL);
@@ -50,6 +55,8 @@ struct engine *engine_create(const struct tuning *tuning, struct pins *pins, str
 		engine_destroy(engine);
 		return NULL;
 	}
+	if (engine->spare_cpus)
+		thread_pool_linger(engine->copiers, COPIER_LINGER_NS);
 	return engine;
 }
 

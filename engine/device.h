@@ -30,7 +30,8 @@ struct engine {
 	struct thread_pool *copiers; /* for cached I/O, which only needs CPUs */
 	struct thread_pool *waiters; /* for I/O that waits on storage */
 	atomic_bool ring_refused;
-	atomic_uint jobs; /* that are running */
+	unsigned int spare_cpus; /* that the copiers leave to jobs' own threads */
+	atomic_uint jobs;	 /* that are running */
 	struct device host;
 
 	pthread_mutex_t lock;

@@ -33,7 +33,7 @@ int lane_take(struct device *device, struct lane **taken)
 	lane->wake_fd = -1;
 	STAILQ_INIT(&lane->spare);
 	STAILQ_INIT(&lane->finished);
-	pthread_mutex_init(&lane->lock, NULL);
+	lane->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 	if (device->context)
 		error = cuda_errno(CUDA(cuStreamCreate, &lane->stream, CU_STREAM_NON_BLOCKING));
 	if (error)
@@ -103,14 +103,16 @@ int lane_open_wake_fd(struct lane *lane)
 	return lane->wake_fd < 0 ? -errno : 0;
 }
 
-static void work_on(struct lane *lane, struct chunk *chunk, bool wake)
+static void work_on(struct lane *lane, struct chunk *chunk)
 {
 	chunk->work(chunk);
 	/* The wake-up is under the lock, because the lane may be freed once the chunk is seen. */
 	pthread_mutex_lock(&lane->lock);
-	if (wake && STAILQ_EMPTY(&lane->finished))
+	if (lane->sleeping)
 		eventfd_write(lane->wake_fd, 1);
+	lane->sleeping = false;
 	STAILQ_INSERT_TAIL(&lane->finished, chunk, link);
+	lane->has_finished = true;
 	pthread_mutex_unlock(&lane->lock);
 }
 
@@ -118,7 +120,7 @@ static void run_task(struct task *task)
 {
 	struct chunk *chunk = container_of(task, struct chunk, task);
 
-	work_on(chunk->run->lane, chunk, true);
+	work_on(chunk->run->lane, chunk);
 }
 
 void lane_start_task(struct lane *lane, struct chunk *chunk, struct thread_pool *pool,
@@ -127,12 +129,16 @@ void lane_start_task(struct lane *lane, struct chunk *chunk, struct thread_pool 
 	chunk->work = work;
 	chunk->task.run = run_task;
 	if (!pool || lane_open_wake_fd(lane) || thread_pool_submit(pool, &chunk->task))
-		work_on(lane, chunk, false);
+		work_on(lane, chunk);
 }
 
 void lane_collect(struct lane *lane, struct chunk_queue *finished)
 {
+	if (!lane->has_finished)
+		return;
 	pthread_mutex_lock(&lane->lock);
+	lane->has_finished = false;
+	lane->sleeping = false;
 	STAILQ_CONCAT(finished, &lane->finished);
 	pthread_mutex_unlock(&lane->lock);
 }
@@ -142,7 +148,11 @@ void lane_sleep(struct lane *lane, uint64_t timeout_ns)
 	struct pollfd wake = {.fd = lane->wake_fd, .events = POLLIN};
 	struct timespec timeout = timespec_of_ns(timeout_ns);
 	eventfd_t count;
+	bool idle;
 
-	if (ppoll(&wake, 1, &timeout, NULL) > 0)
+	pthread_mutex_lock(&lane->lock);
+	idle = lane->sleeping = STAILQ_EMPTY(&lane->finished);
+	pthread_mutex_unlock(&lane->lock);
+	if (idle && ppoll(&wake, 1, &timeout, NULL) > 0)
 		eventfd_read(lane->wake_fd, &count);
 }

@@ -26,9 +26,10 @@ struct chunk {
 	} stage;
 	void (*work)(struct chunk *chunk); /* of its task */
 	struct task task;
-	bool waits;		 /* on storage, as far as was known */
-	unsigned int ring_reads; /* in flight */
-	CUevent copied;		 /* made at first use */
+	bool waits;		      /* on storage, as far as was known */
+	unsigned int ring_reads;      /* in flight */
+	CUevent copied;		      /* made at first use */
+	struct chunk *last_submitted; /* with it; that one's event stands for them all */
 	STAILQ_ENTRY(chunk) link;
 	struct plan plan;
 };
@@ -42,8 +43,10 @@ struct lane {
 	struct chunk_queue spare;
 	SLIST_ENTRY(lane) link;
 
-	pthread_mutex_t lock;
-	struct chunk_queue finished; /* by tasks; guarded by `lock` */
+	atomic_bool has_finished;    /* lets a job that polls stay off the lock */
+	pthread_mutex_t lock;	     /* guards all that follows */
+	struct chunk_queue finished; /* by tasks */
+	bool sleeping;
 };
 
 /* These need the device's context to be current; `has_context` is false if it is gone. */

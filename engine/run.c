@@ -12,6 +12,8 @@
 /* The driver has no descriptor to poll, so copies are looked at this often while I/O is out. */
 #define COPY_POLL_NS (100 * NS_PER_US)
 #define IDLE_POLL_NS (100 * NS_PER_MS)
+/* A chunk that takes longer than this was not cached after all. */
+#define POLL_MAX_NS (2 * NS_PER_MS)
 
 static void enter_stage(struct run *run, struct chunk *chunk, enum stage stage)
 {
@@ -36,6 +38,11 @@ static void leave_stage(struct run *run, const struct chunk *chunk)
 			now_ns() - clock->since_ns;
 }
 
+static bool is_quick(const struct chunk *chunk)
+{
+	return chunk->route->id == GDSFS_ROUTE_STAGED && !chunk->waits;
+}
+
 static void discard(struct run *run, struct chunk *chunk)
 {
 	if (chunk->slot)
@@ -57,6 +64,7 @@ static void retire(struct run *run, struct chunk *chunk)
 	else if (route == &route_staged)
 		pinned_offer(run, chunk);
 	run->in_flight--;
+	run->quick_chunks -= is_quick(chunk);
 	discard(run, chunk);
 }
 
@@ -119,6 +127,7 @@ static int start_chunk(struct run *run)
 	}
 	run->begun = true;
 	run->in_flight++;
+	run->quick_chunks += is_quick(chunk);
 	enter_stage(run, chunk,
 		    route->copies && (run->job->write || !route->start) ? STAGE_COPY
 									: STAGE_STORAGE);
@@ -144,31 +153,64 @@ static bool feed(struct run *run)
 	return !error;
 }
 
-/* Advances the chunks that have finished a stage; with `wait`, after sleeping for one if need be.
- */
-static void collect(struct run *run, bool wait)
+static bool advance_all(struct run *run, struct chunk_queue *finished)
+{
+	bool any = !STAILQ_EMPTY(finished);
+
+	while (!STAILQ_EMPTY(finished)) {
+		struct chunk *chunk = STAILQ_FIRST(finished);
+
+		STAILQ_REMOVE_HEAD(finished, link);
+		advance(run, chunk);
+	}
+	return any;
+}
+
+/* Returns whether any chunk has finished a stage. */
+static bool collect(struct run *run)
 {
 	struct chunk_queue finished = STAILQ_HEAD_INITIALIZER(finished);
-	bool only_copies = run->in_flight == run->copying_chunks;
+	bool any;
 
 	lane_collect(run->lane, &finished);
 	direct_collect(run, &finished);
-	if (wait)
-		copy_collect(run, only_copies, &finished);
-	if (wait && run->in_flight && STAILQ_EMPTY(&finished))
-		lane_sleep(run->lane, run->copying_chunks ? COPY_POLL_NS : IDLE_POLL_NS);
-	while (!STAILQ_EMPTY(&finished)) {
-		struct chunk *chunk = STAILQ_FIRST(&finished);
+	copy_collect(run, false, &finished);
+	any = advance_all(run, &finished);
+	copy_submit(run, &finished);
+	return advance_all(run, &finished) || any;
+}
 
-		STAILQ_REMOVE_HEAD(&finished, link);
-		advance(run, chunk);
+/* A cached chunk is done sooner than a sleeping thread wakes, so a spare CPU polls for it. */
+static void wait_for_chunks(struct run *run, uint64_t idle_since_ns)
+{
+	struct chunk_queue finished = STAILQ_HEAD_INITIALIZER(finished);
+
+	if (run->quick_chunks && run->engine->jobs <= 2 * run->engine->spare_cpus &&
+	    now_ns() - idle_since_ns < POLL_MAX_NS) {
+		sched_yield();
+	} else if (run->in_flight == run->copies.chunks) {
+		copy_collect(run, true, &finished);
+		advance_all(run, &finished);
+	} else {
+		lane_sleep(run->lane, run->copies.chunks ? COPY_POLL_NS : IDLE_POLL_NS);
 	}
 }
 
 static void move_bytes(struct run *run)
 {
-	while (run->in_flight || planner_peek(&run->planner))
-		collect(run, !feed(run));
+	uint64_t idle_since_ns = 0;
+
+	while (run->in_flight || planner_peek(&run->planner)) {
+		bool fed = feed(run);
+
+		if (collect(run) || fed) {
+			idle_since_ns = 0;
+			continue;
+		}
+		if (!idle_since_ns)
+			idle_since_ns = now_ns();
+		wait_for_chunks(run, idle_since_ns);
+	}
 }
 
 static bool dma_is_refused(struct run *run)
@@ -236,7 +278,8 @@ void engine_run(struct device *device, struct job *job)
 		.started_ns = now_ns(),
 		.use_dma =
 			job->dma == DMA_OR_FAIL || (job->dma == DMA_IF_SUITED && device->context),
-		.copying = STAILQ_HEAD_INITIALIZER(run.copying),
+		.copies.ready = STAILQ_HEAD_INITIALIZER(run.copies.ready),
+		.copies.submitted = STAILQ_HEAD_INITIALIZER(run.copies.submitted),
 	};
 	CUstreamCaptureMode saved;
 	int error;

@@ -24,9 +24,15 @@ struct run {
 	unsigned int in_flight;
 	unsigned int slots_held;
 	unsigned int ring_reads;
-	struct chunk_queue copying; /* in the stream's order */
-	unsigned int copying_chunks;
-	uint64_t copying_bytes;
+	unsigned int quick_chunks; /* of those in flight, the staged ones that are cached */
+	struct copies {
+		struct chunk_queue ready;
+		uint64_t ready_bytes;
+		struct chunk_queue submitted; /* in the stream's order */
+		unsigned int submissions;
+		unsigned int chunks; /* of both queues, as are `bytes` */
+		uint64_t bytes;
+	} copies;
 	struct stage_clock {
 		unsigned int chunks;
 		uint64_t since_ns;
@@ -65,7 +71,8 @@ struct thread_pool *pool_unless_alone(struct run *run, struct thread_pool *pool)
 
 /* copy.c: starts moving the chunk's bytes between the buffer and its slot or mapping. */
 void copy_start(struct run *run, struct chunk *chunk);
-/* Moves chunks whose copies have ended to `finished`; with `wait`, at least one. */
+/* These move chunks whose copies have ended to `finished`; with `wait`, one of those submitted. */
+void copy_submit(struct run *run, struct chunk_queue *finished);
 void copy_collect(struct run *run, bool wait, struct chunk_queue *finished);
 
 /* routes/direct.c: moves chunks whose ring reads have all ended to `finished`. */

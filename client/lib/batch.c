@@ -7,6 +7,7 @@
 
 /* Each is an open descriptor, and up to 16 such parts run at a time. */
 #define NAMED_PART_IN_PROCESS 32
+#define LARGE_PART (16 * MIB)
 
 /* The parts of a batch. The caller and its helpers each take the next until none is left. */
 struct work {
@@ -148,9 +149,9 @@ static void help(struct task *task)
 	take_parts(container_of(task, struct helper, task)->work, false);
 }
 
-static void run_parts(struct state *state, struct part *parts, size_t count)
+static void run_parts(struct state *state, struct part *parts, size_t count, unsigned int ways)
 {
-	unsigned int helpers = (unsigned int)min_u64(count, state->ways) - 1;
+	unsigned int helpers = (unsigned int)min_u64(count, ways) - 1;
 	struct work *work =
 		helpers ? malloc(sizeof(*work) + helpers * sizeof(*work->helpers)) : NULL;
 
@@ -168,6 +169,16 @@ static void run_parts(struct state *state, struct part *parts, size_t count)
 	}
 	pthread_mutex_unlock(&work->lock);
 	take_parts(work, true);
+}
+
+/* A large part keeps every CPU busy by itself, and a second one covers the gap between two. */
+static unsigned int ways_for(const struct batch *batch, size_t parts)
+{
+	uint64_t average = 0;
+
+	for (const struct group *group = batch->groups; group; group = group->hh.next)
+		average += group->bytes / parts;
+	return average >= LARGE_PART ? 2 : batch->state->ways;
 }
 
 static void sum_parts(const struct part *parts, size_t count, struct call_record *call,
@@ -201,7 +212,7 @@ static int move_entries(struct batch *batch, struct call_record *call, struct ou
 		parts = malloc(count * sizeof(*parts));
 	if (parts) {
 		cut_parts(batch, order, parts);
-		run_parts(batch->state, parts, count);
+		run_parts(batch->state, parts, count, ways_for(batch, count));
 		sum_parts(parts, count, call, outcome);
 	}
 	free(parts);

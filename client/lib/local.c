@@ -6,6 +6,11 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
+/* Asking for the size and the cache takes 7 to 20 us, which a smaller read would feel. */
+#define SURVEY_MIN (1 * MIB)
+/* For asking the mount, which takes a further round trip. */
+#define MOUNT_SURVEY_MIN (4 * MIB)
+
 /* A file of the job. A part has one, or one for each entry if those have names. */
 struct source {
 	struct engine_file *file;
@@ -75,7 +80,7 @@ static void ask_mount_for_residency(struct draft *draft)
 	struct gdsfs_advise advise = {.advice = GDSFS_ADVISE_CACHED, .offset = INT64_MAX};
 	uint64_t end = 0;
 
-	if (draft->total < 16 * SMALL_REQUEST || !has_feature(file, GDSFS_FEATURE_PASSTHROUGH))
+	if (draft->total < MOUNT_SURVEY_MIN || !has_feature(file, GDSFS_FEATURE_PASSTHROUGH))
 		return;
 	for (const struct extent *extent = draft->extents;
 	     extent < draft->extents + draft->job.count; extent++) {
@@ -116,9 +121,9 @@ static bool is_small(const struct part *part)
 {
 	uint64_t total = 0;
 
-	for (size_t i = 0; i < part->count && total < SMALL_REQUEST; i++)
+	for (size_t i = 0; i < part->count && total < SURVEY_MIN; i++)
 		total += part->ios[i]->length;
-	return total < SMALL_REQUEST;
+	return total < SURVEY_MIN;
 }
 
 static int move_own_file(struct draft *draft)

@@ -4,16 +4,20 @@
 #include "engine/base/util.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 struct thread_pool {
 	const char *name;
 	unsigned int max_threads;
+	uint64_t linger_ns;
 	pthread_mutex_t lock; /* guards all that follows */
 	pthread_cond_t wake;
 	TAILQ_HEAD(, task) tasks;
-	unsigned int queued;
+	atomic_uint queued; /* lingering threads read it without the lock */
+	unsigned int lingering;
 	unsigned int idle;
 	unsigned int started;
 	bool stopping;
@@ -44,6 +48,26 @@ bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t deadl
 	return pthread_cond_clockwait(cond, lock, CLOCK_MONOTONIC, &deadline) != ETIMEDOUT;
 }
 
+/* Called and left with the lock held. Returns whether a task has come. */
+static bool linger(struct thread_pool *pool)
+{
+	uint64_t until_ns = now_ns() + pool->linger_ns;
+
+	pool->lingering++;
+	while (!pool->queued && now_ns() < until_ns) {
+		pthread_mutex_unlock(&pool->lock);
+		while (!(pool->queued && pthread_mutex_trylock(&pool->lock) == 0)) {
+			if (now_ns() >= until_ns) {
+				pthread_mutex_lock(&pool->lock);
+				break;
+			}
+			sched_yield();
+		}
+	}
+	pool->lingering--;
+	return pool->queued || pool->stopping;
+}
+
 static void *serve(void *argument)
 {
 	struct thread_pool *pool = argument;
@@ -54,7 +78,8 @@ static void *serve(void *argument)
 
 		if (!task) {
 			pool->idle++;
-			pthread_cond_wait(&pool->wake, &pool->lock);
+			if (!linger(pool))
+				pthread_cond_wait(&pool->wake, &pool->lock);
 			pool->idle--;
 			continue;
 		}
@@ -76,10 +101,15 @@ struct thread_pool *thread_pool_create(const char *name, unsigned int max_thread
 		return NULL;
 	pool->name = name;
 	pool->max_threads = max_threads;
-	pthread_mutex_init(&pool->lock, NULL);
+	pool->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
 	pthread_cond_init(&pool->wake, NULL);
 	TAILQ_INIT(&pool->tasks);
 	return pool;
+}
+
+void thread_pool_linger(struct thread_pool *pool, uint64_t ns)
+{
+	pool->linger_ns = ns;
 }
 
 int thread_pool_submit(struct thread_pool *pool, struct task *task)
@@ -95,7 +125,8 @@ int thread_pool_submit(struct thread_pool *pool, struct task *task)
 		error = 0;
 		TAILQ_INSERT_TAIL(&pool->tasks, task, link);
 		pool->queued++;
-		pthread_cond_signal(&pool->wake);
+		if (pool->queued > pool->lingering)
+			pthread_cond_signal(&pool->wake);
 	}
 	pthread_mutex_unlock(&pool->lock);
 	return error;

@@ -23,6 +23,8 @@ struct thread_pool;
 
 /* Starts no thread yet. `name` must outlive the pool. Returns NULL without memory. */
 struct thread_pool *thread_pool_create(const char *name, unsigned int max_threads);
+/* Has idle threads poll this long before they sleep. Call it before the first task. */
+void thread_pool_linger(struct thread_pool *pool, uint64_t ns);
 /* Tasks start in order. Fails only if the pool has no thread and can start none. */
 int thread_pool_submit(struct thread_pool *pool, struct task *task);
 /* Runs what is queued, then ends the threads. Takes NULL. */

@@ -36,6 +36,7 @@ static const char *bind_functions(void *library)
 		return TEXT_OF(function);
 	CUDA_FUNCTIONS(BIND)
 #undef BIND
+	found.copy_batch = dlsym(library, "cuMemcpyBatchAsync");
 	/* No mutex: one held across a fork would hang the child. */
 	if (atomic_compare_exchange_strong(&state, &expected, BINDING)) {
 		cuda_functions = found;

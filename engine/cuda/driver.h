@@ -59,6 +59,10 @@
 #define CUDA_POINTER(function) __typeof__(function) *(function);
 struct cuda_functions {
 	CUDA_FUNCTIONS(CUDA_POINTER)
+	/* cuMemcpyBatchAsync as CUDA 12.8 has it, which later drivers keep; NULL before that. */
+	CUresult (*copy_batch)(CUdeviceptr *to, CUdeviceptr *from, size_t *lengths, size_t count,
+			       void *attributes, size_t *attribute_starts, size_t attribute_count,
+			       size_t *failed, CUstream stream);
 };
 
 /* Valid once cuda_attach or cuda_start has succeeded. */

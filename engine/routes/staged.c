@@ -9,26 +9,43 @@
 
 /* Keeps what is in flight on slow storage, and so the delay of Ctrl-C, to 32 MiB. */
 #define UNCACHED_CHUNK_MAX (1 * MIB)
-#define OWN_READS_MAX (8 * MIB)
-
 /*
- * The threads that this job's cached reads get. Where jobs are many, each does its own: handing a
- * chunk to another thread and back costs as much as reading 256 KiB.
+ * A cached read uses this part of its slot. With 1 MiB, what is in flight stays in the CPU's cache
+ * until the GPU takes it: 39 GB/s against 30 with 4 MiB, on a 16-core Xeon with an H100.
  */
-static uint64_t share_of_threads(const struct run *run)
+#define CACHED_CHUNK_DIVISOR 4
+/* Handing a chunk to another thread and back costs as much as reading 256 KiB. */
+#define OWN_READS_ALONE (1 * MIB)
+#define OWN_READS_AMONG_MANY (8 * MIB)
+#define MANY_JOBS 4
+#define DEPTH_MIN 4
+
+/* Whether the job's own thread does its cached reads: it is small, or the CPUs are taken anyway. */
+static bool reads_itself(const struct run *run)
 {
 	unsigned int jobs = run->engine->jobs;
 
-	return jobs >= 4 && run->total <= OWN_READS_MAX
-		       ? 1
-		       : max_u64(run->engine->tuning.threads / jobs, 1);
+	if (jobs > 1 && jobs >= run->engine->tuning.threads)
+		return true;
+	return run->total <= (jobs >= MANY_JOBS ? OWN_READS_AMONG_MANY : OWN_READS_ALONE);
 }
 
 static unsigned int staged_depth(const struct run *run)
 {
 	unsigned int cached = cached_chunks_in_flight(&run->engine->tuning);
 
-	return next_is_uncached(run) ? (unsigned int)max_u64(cached, WAITING_THREADS) : cached;
+	return (unsigned int)(next_is_uncached(run)
+				      ? max_u64(cached, WAITING_THREADS)
+				      : max_u64(cached / run->engine->jobs, DEPTH_MIN));
+}
+
+static uint64_t cached_capacity(const struct run *run)
+{
+	const struct tuning *tuning = &run->engine->tuning;
+	uint64_t most = max_u64(align_down(tuning->chunk_size / CACHED_CHUNK_DIVISOR, CUT_UNIT),
+				CHUNK_SIZE_MIN);
+
+	return chunk_capacity(run, max_u64(2 * tuning->threads / run->engine->jobs, 2), most);
 }
 
 static void staged_fill(struct run *run, struct chunk *chunk)
@@ -42,7 +59,7 @@ static void staged_fill(struct run *run, struct chunk *chunk)
 	if (chunk->waits)
 		shape.capacity = chunk_capacity(run, WAITING_THREADS, UNCACHED_CHUNK_MAX);
 	else
-		shape.capacity = chunk_capacity(run, share_of_threads(run), UINT64_MAX);
+		shape.capacity = cached_capacity(run);
 	while (planner_add(&run->planner, &chunk->plan, &shape))
 		if (!planner_peek(&run->planner) || next_is_uncached(run) != chunk->waits ||
 		    choose_route(run) != chunk->route)
@@ -166,7 +183,7 @@ static void staged_start(struct run *run, struct chunk *chunk)
 {
 	struct thread_pool *pool = chunk->waits ? run->engine->waiters : run->engine->copiers;
 
-	if (!chunk->waits && share_of_threads(run) == 1 && run->engine->jobs > 1)
+	if (!chunk->waits && reads_itself(run))
 		pool = NULL;
 	lane_start_task(run->lane, chunk, pool_unless_alone(run, pool),
 			run->job->write ? write_chunk : read_chunk);

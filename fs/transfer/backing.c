@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
+#include <string.h>
 #include <sys/syscall.h>
 
 static int require_regular(const struct stat *info)
@@ -82,24 +83,48 @@ int backing_open(struct request *request, bool write, struct backing_file *file)
 	return error;
 }
 
+static int open_beneath(int directory_fd, const char *name, int flags)
+{
+	struct open_how how = {.flags = (uint64_t)flags | O_CLOEXEC,
+			       .resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS};
+	int fd = (int)syscall(SYS_openat2, directory_fd, name, &how, sizeof(how));
+
+	if (fd >= 0)
+		return fd;
+	return errno == ENOSYS ? -EOPNOTSUPP : as_passing(-errno);
+}
+
+/* Where it cannot leave the directory, a stat spares a descriptor, for which threads contend. */
+static int stat_beneath(int directory_fd, const char *name, struct stat *info)
+{
+	int fd, error;
+
+	if (!strchr(name, '/') && strcmp(name, "..") != 0 &&
+	    fstatat(directory_fd, name, info, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISLNK(info->st_mode))
+		return 0;
+	fd = open_beneath(directory_fd, name, O_PATH);
+	if (fd < 0)
+		return fd;
+	error = fstat(fd, info) < 0 ? -errno : 0;
+	close(fd);
+	return error;
+}
+
 int backing_open_beneath(int directory_fd, const char *name, struct backing_file *file)
 {
-	/* By path first, because opening a device or a pipe would act on it. */
-	struct open_how how = {.flags = O_PATH | O_CLOEXEC,
-			       .resolve = RESOLVE_BENEATH | RESOLVE_NO_MAGICLINKS};
-	int path_fd = (int)syscall(SYS_openat2, directory_fd, name, &how, sizeof(how)), result;
+	/* A look comes first, because opening a device or a pipe would act on it. */
+	int error = stat_beneath(directory_fd, name, &file->info);
 
-	if (path_fd < 0)
-		return errno == ENOSYS ? -EOPNOTSUPP : as_passing(-errno);
-	result = fstat(path_fd, &file->info) < 0 ? -errno : require_regular(&file->info);
-	if (!result)
-		result = fd_reopen(path_fd, O_RDONLY);
-	close(path_fd);
-	if (result < 0)
-		return as_passing(result);
-	/* A remote filesystem learns the file's present size only when it is really opened. */
-	fstat(result, &file->info);
-	file->fd = result;
+	if (error || (error = require_regular(&file->info)))
+		return error;
 	file->shared = false;
-	return 0;
+	file->fd = open_beneath(directory_fd, name, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+	if (file->fd < 0)
+		return file->fd;
+	/* The name may lead elsewhere by now, and a remote file's size is known only once it is
+	 * open. */
+	error = fstat(file->fd, &file->info) < 0 ? -errno : require_regular(&file->info);
+	if (error)
+		close_fd(&file->fd);
+	return error;
 }

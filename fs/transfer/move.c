@@ -17,12 +17,13 @@ static void invalidate(const struct request *request, fuse_ino_t inode, bool wri
 		start = min_u64(start, message->ranges[i].file_offset);
 		end = max_u64(end, message->ranges[i].file_offset + message->ranges[i].length);
 	}
-	if (appends) /* a length of 0 means to the end */
+	/* A length of 0 means to the end. A replay may have failed before it had its ranges. */
+	if (appends || request->replayed)
 		start = end = 0;
 	else if (start >= end)
 		return;
 	if (written)
-		tree_extend(request->service->mount, inode, appends ? UINT64_MAX : end);
+		tree_extend(request->service->mount, inode, end ? end : UINT64_MAX);
 	fuse_lowlevel_notify_inval_inode(request->service->mount->session, inode, (off_t)start,
 					 (off_t)(end - start));
 }
@@ -59,12 +60,15 @@ static void record_results(struct request *request, const struct wire_result *re
 		request->outcome.error = results ? results[0].error : error;
 		return;
 	}
-	for (uint32_t i = 0; i < message->range_count; i++) {
+	for (uint32_t i = 0; results && i < message->range_count; i++) {
 		struct gdsfs_range *entry = entry_at(request, request->entry_of_range[i]);
 
-		entry->bytes = results ? results[i].bytes : 0;
-		entry->error = (int32_t) - (results ? results[i].error : error);
+		entry->bytes = results[i].bytes;
+		entry->error = (int32_t)-results[i].error;
 	}
+	for (uint32_t i = 0; !results && i < entry_count(request); i++)
+		if (!entry_at(request, i)->error)
+			entry_at(request, i)->error = -error;
 	request->outcome.error = 0;
 	for (uint32_t i = 0; i < entry_count(request) && !request->outcome.error; i++)
 		request->outcome.error = -entry_at(request, i)->error;
