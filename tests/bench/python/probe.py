@@ -175,8 +175,9 @@ def answer(work, device, **request):
         return WORKS[work](device, **request)
     except ModuleNotFoundError as error:
         return {"skip": f"{error.name} is not installed"}
-    except Exception:
-        return {"error": traceback.format_exc()[-600:]}
+    except Exception as error:
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        return {"error": f"{error!r} at {where.filename}:{where.lineno}"}
 
 
 def main():

@@ -90,8 +90,11 @@ class Loads:
         (warm_cache if self.cached else drop_cache)(folder)
 
     def _ask(self, loader, folder, settings=""):
-        settings = parse_settings(settings)
-        return self.probe.measure("checkpoint", loader=loader, folder=folder, settings=settings)
+        how = {"loader": loader, "folder": folder, "settings": parse_settings(settings)}
+        sample = self.probe.measure("checkpoint", **how)
+        # A row takes minutes, so each load shows as it ends.
+        print(f"    {sample.value:5.1f} GB/s: {loader} {settings} {folder}", file=sys.stderr)
+        return sample
 
     def plain(self, loader, settings="", folder=None):
         self._prepare(folder or self.folder)
@@ -141,6 +144,8 @@ class Loads:
         return kept.read_text().strip()
 
     def peer(self, loader):
+        if loader == "instanttensor" and self.probe.device == "cpu":
+            raise Skip("it loads only into a GPU")
         settings = self._best_settings(loader)
         sample = self.plain(loader, settings)
         sample.details["settings"] = settings
@@ -163,7 +168,6 @@ def cached_checkpoint(bench):
     ours, contenders = loads.ours(), loads.peers()
     if bench.peers:
         contenders["safetensors"] = lambda: loads.plain("safetensors")
-        contenders["safetensors, pread"] = lambda: loads.plain("safetensors", "backend=pread")
     rates = bench.compare("first load", "GB/s", ours | contenders, warm_ups=0)
     for name in ours:
         ratio = rates[name] / rates["safetensors"]
@@ -172,6 +176,10 @@ def cached_checkpoint(bench):
 
     loads.start_worker()
     bench.compare("loaded again", "GB/s", {"gdsfs, worker started": loads.on_mount})
+    loads.end_worker()
+    if bench.peers:
+        pread = {"safetensors, pread": lambda: loads.plain("safetensors", "backend=pread")}
+        bench.compare("its other backend", "GB/s", pread, repeats=1, warm_ups=0)
 
 
 @row("checkpoint-disk", "The same checkpoint, not cached", gpu=True, timeout=900)
