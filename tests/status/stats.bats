@@ -186,7 +186,7 @@ screen_has() {
 	mkdir "$BACKING/a-folder-with-a-name-that-is-too-long-for-the-screen"
 	mv "$BACKING/file" "$BACKING"/a-folder*/
 	mount_gdsfs
-	terminal new-session -d -x 80 -y 24 \
+	terminal new-session -d -x 80 -y 24 bash -c \
 		"echo before; gdsfs top '$MNT' -i 0.1; echo status \$?; stty -a; exec sleep 60"
 	wait_until screen_has 'ROUTE'
 	status-client read "$MNT"/a-folder*/file 64K 1M 3>&- &
