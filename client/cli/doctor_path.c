@@ -156,7 +156,8 @@ static void report_engine_line(struct report *report, char *line)
 	remedy = strstr(detail, "; ");
 	if (remedy)
 		*remedy = '\0';
-	report_lacks(report, name, remedy ? remedy + 2 : "see .gdsfs/config and .gdsfs/log", "%s", detail + 2);
+	report_lacks(report, name, remedy ? remedy + 2 : "see .gdsfs/config and .gdsfs/log", "%s",
+		     detail + 2);
 }
 
 static void examine_engine(struct report *report, const struct mount_entry *mount)
