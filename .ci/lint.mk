@@ -6,6 +6,8 @@ LINT_FOLDERS := $(wildcard .ci client conf engine fs mount-helpers tests)
 C_FILES = $(shell find $(LINT_FOLDERS) -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu')
 SHELL_FILES = $(sort $(shell find $(LINT_FOLDERS) -name '*.bats' -o -name '*.bash' -o -name '*.sh'; \
 	grep -rIlE '^.!/.*(/| )(ba)?sh$$' $(LINT_FOLDERS)))
+# How far the analyzer explores each function. Its own default, 225000, takes four times as long.
+ANALYZER_NODES ?= 40000
 PYTHON_TOOLS := $(DEPS)/python/bin
 
 lint:
@@ -38,6 +40,7 @@ lint-c: $(patsubst %.c,$(BUILD)/obj/%.tidy,$(filter %.c,$(C_FILES)))
 # takes the bytes that uthash hashes for garbage, so it is given a hash that reads none.
 $(BUILD)/obj/%.tidy: $(BUILD)/obj/%.o .clang-tidy
 	eval clang-tidy --quiet $*.c -- "$$(sed 's/.* -- //' $<.settings)" \
+		-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES) \
 		-w "'-DHASH_FUNCTION(key,size,hash)=(hash)=0'" >$@ 2>&1 || { cat $@ && false; }
 
 .PRECIOUS: $(BUILD)/obj/%.o
