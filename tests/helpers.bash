@@ -48,7 +48,8 @@ common_teardown() {
 	done
 	detach_all
 	for pid in $(daemon_pids); do
-		kill -CONT "$pid" 2>/dev/null || true
+		# Only if it is stopped: SIGCONT hangs LeakSanitizer's check at exit.
+		! grep -qs '^State:.T' "/proc/$pid/status" || kill -CONT "$pid"
 		wait_until --timeout 5 is_gone "$pid" 2>/dev/null || kill "$pid" 2>/dev/null || true
 		wait_until is_gone "$pid" || { status=1 && kill -KILL "$pid"; }
 	done
