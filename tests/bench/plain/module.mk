@@ -1,0 +1,5 @@
+BENCH_PROGRAMS += $(BENCH_BUILD)/plain
+
+$(BENCH_BUILD)/plain: $(call objects,tests/bench/plain/*.c) $(BASE_LIBRARY)
+	@mkdir -p $(@D)
+	$(LINK)

@@ -1,0 +1,200 @@
+"""Plain I/O through the mount, beside the backing directory, bindfs and mergerfs."""
+
+import contextlib
+import functools
+import os
+import shutil
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+from harness import BenchError, Skip, best, row, warm_cache
+from harness.process import resident_mib
+
+LARGE_MAX = 1 << 30
+SMALL_COUNT, SMALL_SIZE = 10_000, 50_000
+FOLDER_FILES, FOLDERS, TINY_SIZE = 1000, 1000, 64
+DESCRIPTOR_LIMIT = 1024
+
+BACKING = "backing directory"
+PASSTHROUGH = "gdsfs, kernel passthrough"
+DAEMON = "gdsfs, passthrough=no"
+IMMUTABLE = "gdsfs, immutable"
+
+# Like gdsfs by default, each of these notices a file that has changed behind it at the next open.
+PEER_OPTIONS = {
+    "bindfs": [[], ["--multithreaded"], ["--multithreaded", "-o", "auto_cache"]],
+    "mergerfs": [
+        ["-o", "cache.files=off"],
+        ["-o", "cache.files=auto-full"],
+        ["-o", "cache.files=auto-full,splice_write"],
+    ],
+}
+
+
+def _mount_peer(bench, name, options):
+    return bench.mount_other(lambda path: [name, "-f", *options, bench.data.folder, path])
+
+
+def _contenders(bench):
+    """Maps each name to a function that makes a new mount of the datasets."""
+    folder = bench.data.folder
+    mounts = {DAEMON: lambda: bench.mount(folder, "passthrough=no")}
+    with bench.mount(folder) as mount:
+        lines = (mount.path / ".gdsfs/engine").read_text().splitlines()
+    state = next(line for line in lines if "passthrough" in line)
+    if "unavailable" in state:
+        bench.note(state)
+    else:
+        mounts[PASSTHROUGH] = lambda: bench.mount(folder)
+    for peer, settings in PEER_OPTIONS.items() if bench.peers else ():
+        if not shutil.which(peer):
+            bench.note(f"{peer} is not installed")
+            continue
+        for options in settings:
+            name = " ".join([peer, *(each for each in options if each != "-o")])
+            mounts[name] = functools.partial(_mount_peer, bench, peer, options)
+    return mounts
+
+
+def _rate(bench, how, path, field, expected):
+    result = bench.run_json([bench.program("plain"), how, path], timeout=600)
+    if result[field] != expected:
+        raise BenchError(f"{path}: {result[field]} {field} in place of {expected}")
+    return expected / result["seconds"]
+
+
+def _compare_passes(bench, title, unit, mounts, measure):
+    """Returns the medians of a new mount's first pass, and of the second pass that follows it."""
+    seconds = {name: [] for name in [BACKING, *mounts]}
+
+    def first(name):
+        with mounts[name]() if name in mounts else contextlib.nullcontext() as mount:
+            root = mount.path if mount else bench.data.folder
+            value = measure(root)
+            seconds[name].append(measure(root))
+        return value
+
+    def second(name):
+        if not seconds[name]:
+            raise Skip("the first pass failed")
+        return seconds[name].pop(0)
+
+    return [
+        bench.compare(f"{title}, {label}", unit, {n: functools.partial(run, n) for n in seconds})
+        for label, run in (("first pass", first), ("second pass", second))
+    ]
+
+
+def _best_peer(rates):
+    return best(*(rate for name, rate in rates.items() if name.split()[0] in PEER_OPTIONS))
+
+
+def _large(bench, how):
+    size = min(bench.size, LARGE_MAX)
+    path = bench.data.pattern_file("plain.bin", size)
+    warm_cache(path)
+
+    def measure(root):
+        return _rate(bench, how, root / path.name, "bytes", size) / 1e9
+
+    passes = _compare_passes(bench, how, "GB/s", _contenders(bench), measure)
+    for label, rates in zip(("first", "second"), passes, strict=True):
+        ratio = rates[PASSTHROUGH] / rates[BACKING]
+        bench.target(f"{label} pass with passthrough, of the backing directory", ratio, 0.95)
+        ratio = rates[DAEMON] / _best_peer(rates)
+        bench.target(f"{label} pass without it, of the best peer", ratio, at_least=1)
+
+
+@row("plain-read", "A cached file of 1 GiB, by read in pieces of 1 MiB", timeout=400)
+def plain_read(bench):
+    _large(bench, "read")
+
+
+@row("plain-mmap", "A cached file of 1 GiB, by a shared mapping", timeout=400)
+def plain_mmap(bench):
+    _large(bench, "mmap")
+
+
+@row("plain-files", "10,000 cached files of 50 KB, walked and read by one thread", timeout=600)
+def plain_files(bench):
+    path = bench.data.small_files(SMALL_COUNT, SMALL_SIZE)
+    warm_cache(path)
+    mounts = _contenders(bench) | {IMMUTABLE: lambda: bench.mount(bench.data.folder, "immutable")}
+
+    def measure(root):
+        return _rate(bench, "walk", root / path.name, "files", SMALL_COUNT)
+
+    first, second = _compare_passes(bench, "small files", "files/s", mounts, measure)
+    for label, rates in (("first", first), ("second", second)):
+        for name in (PASSTHROUGH, DAEMON):
+            ratio = rates[name] / _best_peer(rates)
+            bench.target(f"{label} pass, {name}, of the best peer", ratio, at_least=1)
+    ratio = second[IMMUTABLE] / _best_peer(second)
+    bench.target("second pass, immutable, of the best peer", ratio, at_least=2)
+
+
+def _million_files(bench):
+    """Ten parts of a hundred folders each."""
+    root = bench.data.folder / "million"
+    if not (root / ".complete").exists():
+        for index in range(FOLDERS):
+            folder = root / f"part{index % 10}" / f"folder{index}"
+            folder.mkdir(parents=True, exist_ok=True)
+            bench.run([bench.program("generate"), folder, TINY_SIZE, FOLDER_FILES])
+        (root / ".complete").touch()
+    return root
+
+
+def _walk_million(bench, root, user):
+    """Returns the seconds for each tenth, and the bytes by which the daemon grew."""
+    limit = ["prlimit", f"--nofile={DESCRIPTOR_LIMIT}"]
+    become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"] if user else []
+    daemon = bench.build / "libexec/gdsfs/gdsfsd"
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chown(scratch, user or os.geteuid(), -1)
+        process = bench.start([*limit, *become, daemon, root, scratch, "--foreground"])
+        try:
+            _await_mount(process, scratch)
+            before = resident_mib(process.pid)
+            seconds = []
+            for part in range(10):
+                command = [*become, bench.program("plain"), "walk", f"{scratch}/part{part}"]
+                result = bench.run_json(command, timeout=300)
+                if result["files"] != FOLDERS * FOLDER_FILES // 10:
+                    raise BenchError(f"part {part} had {result['files']} files")
+                seconds.append(result["seconds"])
+            return seconds, (resident_mib(process.pid) - before) * 2**20
+        finally:
+            os.kill(process.pid, signal.SIGTERM)
+            process.close(grace=60)
+
+
+def _await_mount(process, path):
+    while f" {path} " not in Path("/proc/self/mounts").read_text():
+        if not process.running():
+            raise Skip(str(process.failure("did not mount")))
+        time.sleep(0.01)
+
+
+@row("plain-million", "A million files, walked and read with 1,024 descriptors", timeout=1500)
+def plain_million(bench):
+    root = _million_files(bench)
+    count = FOLDERS * FOLDER_FILES
+    bench.run([bench.program("plain"), "walk", root], timeout=600)
+    users = {"mounted by root" if os.geteuid() == 0 else "mounted by a user": None}
+    if user := bench.ordinary_user():
+        users["mounted by a user"] = user
+    walks = {}
+
+    def run(name):
+        walks[name] = _walk_million(bench, root, users[name])
+        return count / sum(walks[name][0])
+
+    contenders = {name: functools.partial(run, name) for name in users}
+    bench.compare("a million files", "files/s", contenders, repeats=1, warm_ups=0)
+    for name, (seconds, growth) in walks.items():
+        bench.target(f"{name}: daemon bytes for each file", growth / count, at_most=300)
+        ratio = sum(seconds[5:]) / sum(seconds[:5])
+        bench.target(f"{name}: time for the second half, of the first", ratio, at_most=1.25)
