@@ -1,10 +1,12 @@
 """Plain I/O through the mount, beside the backing directory, bindfs and mergerfs."""
 
 import contextlib
+import fcntl
 import functools
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,6 +18,8 @@ LARGE_MAX = 1 << 30
 SMALL_COUNT, SMALL_SIZE = 10_000, 50_000
 FOLDER_FILES, FOLDERS, TINY_SIZE = 1000, 1000, 64
 DESCRIPTOR_LIMIT = 1024
+
+GDSFS_IOC_QUERY, QUERY_SIZE, GDSFS_FEATURE_PASSTHROUGH = 0xC080D500, 128, 0x100
 
 BACKING = "backing directory"
 PASSTHROUGH = "gdsfs, kernel passthrough"
@@ -37,17 +41,22 @@ def _mount_peer(bench, name, options):
     return bench.mount_other(lambda path: [name, "-f", *options, bench.data.folder, path])
 
 
+def _has_passthrough(bench):
+    name = bench.data.pattern_file("probe.bin", 8).name
+    query = bytearray(QUERY_SIZE)
+    with bench.mount(bench.data.folder) as mount, open(mount.path / name, "rb") as file:
+        fcntl.ioctl(file, GDSFS_IOC_QUERY, query)
+    return int.from_bytes(query[8:16], sys.byteorder) & GDSFS_FEATURE_PASSTHROUGH
+
+
 def _contenders(bench):
     """Maps each name to a function that makes a new mount of the datasets."""
     folder = bench.data.folder
     mounts = {DAEMON: lambda: bench.mount(folder, "passthrough=no")}
-    with bench.mount(folder) as mount:
-        lines = (mount.path / ".gdsfs/engine").read_text().splitlines()
-    state = next(line for line in lines if "passthrough" in line)
-    if "unavailable" in state:
-        bench.note(state)
-    else:
+    if _has_passthrough(bench):
         mounts[PASSTHROUGH] = lambda: bench.mount(folder)
+    else:
+        bench.note("kernel passthrough is not available; .gdsfs/engine on a mount says why")
     for peer, settings in PEER_OPTIONS.items() if bench.peers else ():
         if not shutil.which(peer):
             bench.note(f"{peer} is not installed")
@@ -88,7 +97,7 @@ def _compare_passes(bench, title, unit, mounts, measure):
 
 
 def _best_peer(rates):
-    return best(*(rate for name, rate in rates.items() if name.split()[0] in PEER_OPTIONS))
+    return best(rate for name, rate in rates.items() if name.split()[0] in PEER_OPTIONS)
 
 
 def _large(bench, how):

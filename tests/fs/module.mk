@@ -1,0 +1,18 @@
+# The programs behind the filesystem's suites, and the suite that needs a cluster.
+
+FS_TEST_PROGRAMS := $(BUILD)/tests/fs-case $(BUILD)/tests/fs-differential
+
+$(BUILD)/tests/fs-case: $(call objects,tests/fs/cases/*.c)
+$(BUILD)/tests/fs-differential: $(call objects,tests/fs/differential.c)
+
+$(FS_TEST_PROGRAMS): $(call objects,tests/fs/check.c)
+	@mkdir -p $(@D)
+	$(LINK)
+
+test-programs: $(FS_TEST_PROGRAMS)
+
+.PHONY: test-cluster
+
+test-cluster:
+	$(SETUP) install build mount test cluster
+	$(MAKE) test TESTS=tests/fs/cluster.bats
