@@ -144,16 +144,17 @@ static void do_nothing(int number)
 static void interrupted_waits(void)
 {
 	int holder = open_shared(BEHIND("file")), fd = open_shared("file");
+	int second = open_shared("second");
 
-	MUST(lock(holder, F_OFD_SETLK, F_WRLCK, 0, 0));
-	MUST(flock(holder, LOCK_EX));
+	MUST(lock(holder, F_SETLK, F_WRLCK, 0, 0));
+	MUST(flock(open_shared(BEHIND("second")), LOCK_EX));
 	sigaction(SIGALRM, &(struct sigaction){.sa_handler = do_nothing}, NULL);
 	for (int delay_us = 20; delay_us < 50000; delay_us += delay_us / 2) {
 		struct timeval delay = {.tv_usec = delay_us};
 
 		setitimer(ITIMER_REAL, &(struct itimerval){delay, delay}, NULL);
 		FAILS(lock(fd, F_SETLKW, F_WRLCK, 0, 0), EINTR);
-		FAILS(flock(fd, LOCK_EX), EINTR);
+		FAILS(flock(second, LOCK_EX), EINTR);
 	}
 	setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 	MUST(close(holder));
