@@ -74,14 +74,11 @@ static void set_idle(struct server *server, bool is_idle)
 /* Lets WAKE_SIGNAL end the wait for a request, but never a call on the backing filesystem. */
 static int receive(struct fuse_session *session, struct fuse_buf *buffer)
 {
-	sigset_t wake;
 	int result;
 
-	sigemptyset(&wake);
-	sigaddset(&wake, WAKE_SIGNAL);
-	pthread_sigmask(SIG_UNBLOCK, &wake, NULL);
+	mask_wake_signal(SIG_UNBLOCK);
 	result = fuse_session_receive_buf(session, buffer);
-	pthread_sigmask(SIG_BLOCK, &wake, NULL);
+	mask_wake_signal(SIG_BLOCK);
 	return result;
 }
 

@@ -14,6 +14,16 @@
 /* Its handler does nothing. Sent to a thread that unblocks it, it ends a system call's wait. */
 #define WAKE_SIGNAL SIGURG
 
+/* `how` is SIG_UNBLOCK or SIG_BLOCK. */
+static inline void mask_wake_signal(int how)
+{
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, WAKE_SIGNAL);
+	pthread_sigmask(how, &signals, NULL);
+}
+
 struct mount {
 	struct fuse_session *session;
 	struct settings *settings;   /* fs/config */

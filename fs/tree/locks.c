@@ -14,7 +14,8 @@
 
 /* The kernel tells of a last close only after it has returned. So long may that news take. */
 #define RELEASE_DELAY_MAX_NS (250 * NS_PER_MS)
-#define RELEASE_POLL_US 200
+#define POLL_NS_MIN (200 * NS_PER_US)
+#define POLL_NS_MAX (20 * NS_PER_MS)
 
 struct lock_owner {
 	uint64_t id; /* stands for a process, or for an open file if it takes OFD locks */
@@ -163,9 +164,32 @@ static int attempt_once(const struct attempt *attempt, bool wait)
 	return error_of(flock(attempt->file->handle.fd, attempt->operation | (wait ? 0 : LOCK_NB)));
 }
 
-static int attempt_and_wait(struct waiter *waiter)
+static bool is_conflict(int error)
 {
-	return attempt_once(container_of(waiter, struct attempt, waiter), true);
+	return error == -EAGAIN || error == -EACCES;
+}
+
+static int attempt_by_blocking(struct waiter *waiter)
+{
+	int error;
+
+	mask_wake_signal(SIG_UNBLOCK);
+	error = attempt_once(container_of(waiter, struct attempt, waiter), true);
+	mask_wake_signal(SIG_BLOCK);
+	return error;
+}
+
+/* For FUSE filesystems, which are free to ignore an interrupt and leave the caller unkillable. */
+static int attempt_by_polling(struct waiter *waiter)
+{
+	for (uint64_t pause_ns = POLL_NS_MIN;; pause_ns = min_u64(2 * pause_ns, POLL_NS_MAX)) {
+		int error = attempt_once(container_of(waiter, struct attempt, waiter), false);
+
+		if (!is_conflict(error))
+			return error;
+		if (waiter_pause(pause_ns))
+			return -EINTR;
+	}
 }
 
 /* A lock whose file has just been closed must not be seen to outlive it. */
@@ -175,7 +199,7 @@ static int attempt_after_releases(struct waiter *waiter)
 	uint64_t deadline = now_ns() + RELEASE_DELAY_MAX_NS;
 
 	while (release_may_be_due(attempt->file) && now_ns() < deadline)
-		if (usleep(RELEASE_POLL_US) < 0)
+		if (waiter_pause(POLL_NS_MIN))
 			return -EINTR;
 	return attempt_once(attempt, false);
 }
@@ -199,9 +223,14 @@ static void attempt_and_reply(struct attempt *attempt, bool wait)
 	int error = attempt_once(attempt, false);
 	struct attempt *copy;
 
-	attempt->waiter.wait = wait ? attempt_and_wait : attempt_after_releases;
+	if (!wait)
+		attempt->waiter.wait = attempt_after_releases;
+	else if (attempt->file->inode->node->filesystem == FILESYSTEM_FUSE)
+		attempt->waiter.wait = attempt_by_polling;
+	else
+		attempt->waiter.wait = attempt_by_blocking;
 	attempt->waiter.finish = attempt_finish;
-	if (may_wait && (error == -EAGAIN || error == -EACCES)) {
+	if (may_wait && is_conflict(error)) {
 		copy = malloc(sizeof(*copy));
 		if (copy) {
 			memcpy(copy, attempt, sizeof(*copy));

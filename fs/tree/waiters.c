@@ -27,13 +27,15 @@ static void on_interrupt(fuse_req_t request, void *waiter)
 	break_off(waiter, -EINTR);
 }
 
-static void set_waking(int how)
+int waiter_pause(uint64_t ns)
 {
-	sigset_t signals;
+	struct timespec time = timespec_of_ns(ns);
+	int error;
 
-	sigemptyset(&signals);
-	sigaddset(&signals, WAKE_SIGNAL);
-	pthread_sigmask(how, &signals, NULL);
+	mask_wake_signal(SIG_UNBLOCK);
+	error = error_of(nanosleep(&time, NULL));
+	mask_wake_signal(SIG_BLOCK);
+	return error;
 }
 
 static int wait_until_told(struct waiters *waiters, struct waiter *waiter)
@@ -50,10 +52,8 @@ static int wait_until_told(struct waiters *waiters, struct waiter *waiter)
 	pthread_mutex_unlock(&waiters->lock);
 	fuse_req_interrupt_func(waiter->request, on_interrupt, waiter);
 
-	set_waking(SIG_UNBLOCK);
 	while (error == -EINTR && !waiter->verdict)
 		error = waiter->wait(waiter);
-	set_waking(SIG_BLOCK);
 
 	fuse_req_interrupt_func(waiter->request, NULL, NULL);
 	pthread_mutex_lock(&waiters->lock);

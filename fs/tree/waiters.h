@@ -6,13 +6,14 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/queue.h>
 #include <time.h>
 
 /* Embed it at the start of memory from malloc, which is freed after the reply. */
 struct waiter {
 	fuse_req_t request;
-	/* Blocks until it has the lock, and returns 0 or -errno. A signal ends it with -EINTR. */
+	/* Returns 0 or -errno. It lets WAKE_SIGNAL in while it blocks, and then gives -EINTR. */
 	int (*wait)(struct waiter *waiter);
 	/* Runs before the reply, even if `wait` did not. May be NULL. */
 	void (*finish)(struct waiter *waiter);
@@ -33,6 +34,8 @@ struct waiters {
 
 /* Takes the waiter, and replies to its request, now or later. */
 void waiter_start(struct waiter *waiter);
+/* Sleeps in that manner. */
+int waiter_pause(uint64_t ns);
 /* Ends every wait, and returns when all are answered. */
 void waiters_stop(struct waiters *waiters);
 
