@@ -109,10 +109,13 @@ void tree_setattr(fuse_req_t request, fuse_ino_t inode, const struct stat *wante
 		error = set_owner(&visit, wanted, to_set);
 	if (!error && to_set & FUSE_SET_ATTR_MODE)
 		error = set_mode(&visit, wanted->st_mode);
-	/* Truncating sets the times too, and takes no ownership for it. */
-	if (!error && to_set & FUSE_SET_ATTR_SIZE)
+	if (!error && to_set & FUSE_SET_ATTR_SIZE) {
 		error = set_size(&visit, wanted->st_size, info);
-	else if (!error && to_set & SET_TIMES)
+		/* Truncating has set the time, and takes no ownership for that. */
+		if (to_set & FUSE_SET_ATTR_MTIME_NOW)
+			to_set &= ~SET_TIMES;
+	}
+	if (!error && to_set & SET_TIMES)
 		error = set_times(&visit, wanted, to_set);
 	end_with_attributes(&visit, error);
 }

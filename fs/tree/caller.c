@@ -115,12 +115,14 @@ static int parse_status(const struct daemon_rights *rights, const char *status,
 static int identify_by_status(const struct daemon_rights *rights, struct caller *caller)
 {
 	char small[STATUS_SIZE];
-	char *status =
-		caller->thread && rights->sees_callers ? read_status(caller->thread, small) : NULL;
+	char *status;
 	int error;
 
-	if (!status)
+	if (!caller->thread || !rights->sees_callers)
 		return -EACCES;
+	status = read_status(caller->thread, small);
+	if (!status)
+		return errno == EMFILE || errno == ENFILE || errno == ENOMEM ? -ENOMEM : -EACCES;
 	error = parse_status(rights, status, caller);
 	if (status != small)
 		free(status);

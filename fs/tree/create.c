@@ -35,7 +35,7 @@ static int make(int parent_fd, const char *name, const struct creation *creation
 		result = openat(parent_fd, name, creation->open_flags | O_CLOEXEC, permissions);
 	else if (S_ISDIR(creation->mode))
 		result = mkdirat(parent_fd, name, permissions);
-	else if (S_ISLNK(creation->mode))
+	else if (creation->target)
 		result = symlinkat(creation->target, parent_fd, name);
 	else
 		result = mknodat(parent_fd, name, creation->mode, creation->device);
@@ -91,8 +91,7 @@ void tree_mkdir(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t 
 
 void tree_symlink(fuse_req_t request, const char *target, fuse_ino_t parent, const char *name)
 {
-	make_and_reply(request, parent, name,
-		       &(struct creation){.mode = S_IFLNK, .target = target});
+	make_and_reply(request, parent, name, &(struct creation){.target = target});
 }
 
 void tree_link(fuse_req_t request, fuse_ino_t inode, fuse_ino_t parent, const char *name)
@@ -176,7 +175,7 @@ void tree_create_file(fuse_req_t request, fuse_ino_t parent, const char *name, m
 	int result = begin_creating(&visit, request, parent);
 
 	if (!result)
-		result = check_open_budget(mount->tree);
+		result = check_open_budget(request);
 	if (!result)
 		result = make_file(&visit, name, mode, info->flags);
 	if (result >= 0)

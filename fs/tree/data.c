@@ -69,6 +69,8 @@ void tree_read(fuse_req_t request, size_t size, off_t offset, const struct fuse_
 {
 	const struct open_file *file = file_of(info);
 
+	if (file->data_stamp)
+		file->inode->node->data_stamp = file->data_stamp;
 	if (is_direct(file, info))
 		read_by_copy(request, file->direct_fd, size, offset, true);
 	else if (size < SPLICE_SIZE_MIN || !tree_of(request)->can_splice ||

@@ -12,14 +12,13 @@
 #include <stdlib.h>
 #include <sys/file.h>
 
-/* The kernel tells of a last close only after it has returned. So long may that news take. */
-#define RELEASE_DELAY_MAX_NS (250 * NS_PER_MS)
 #define POLL_NS_MIN (200 * NS_PER_US)
 #define POLL_NS_MAX (20 * NS_PER_MS)
 
 struct lock_owner {
 	uint64_t id; /* stands for a process, or for an open file if it takes OFD locks */
 	int fd;
+	uid_t user;
 
 	/* Guarded by the inode's lock. */
 	pid_t process;
@@ -76,8 +75,9 @@ static struct lock_owner *owner_find(const struct open_inode *inode, uint64_t id
 
 static struct lock_owner *owner_add(struct mount *mount, struct open_file *file, uint64_t id)
 {
+	struct budget *budget = &mount->tree->budget;
 	struct lock_owner *owner =
-		check_open_budget(mount->tree) ? NULL : calloc(1, sizeof(*owner));
+		budget_allows(budget, file->user) ? calloc(1, sizeof(*owner)) : NULL;
 
 	if (!owner)
 		return NULL;
@@ -87,7 +87,8 @@ static struct lock_owner *owner_add(struct mount *mount, struct open_file *file,
 		free(owner);
 		return NULL;
 	}
-	mount->tree->open_fds++;
+	owner->user = file->user;
+	budget_spend(budget, owner->user, 1);
 	LIST_INSERT_HEAD(&file->inode->lock_owners, owner, link);
 	return owner;
 }
@@ -98,7 +99,7 @@ static void owner_free_if_unused(struct tree *tree, struct lock_owner *owner)
 		return;
 	LIST_REMOVE(owner, link);
 	close(owner->fd);
-	tree->open_fds--;
+	budget_spend(&tree->budget, owner->user, -1);
 	free(owner);
 }
 

@@ -101,7 +101,7 @@ static int rename_node(struct nodes *nodes, struct node *node, struct node *pare
 	char *copy;
 
 	/* After moves behind the mount, what is known of the ancestors may close a circle. */
-	if (has_name(node, parent, name) || (node->holds && is_within(parent, node)))
+	if (has_name(node, parent, name) || (node->is_directory && is_within(parent, node)))
 		return 0;
 	copy = strdup(name);
 	if (!copy)
@@ -201,6 +201,7 @@ struct node *node_move_begin(struct nodes *nodes, const struct sighting *sightin
 	if (node) {
 		adopt(nodes, node, sighting->fd, &leftovers);
 		node->moving++;
+		node->keep = node->is_directory;
 	} else {
 		leftovers.fds[leftovers.fd_count++] = sighting->fd;
 	}

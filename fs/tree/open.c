@@ -25,9 +25,9 @@ int backing_open_flags(int asked)
 	return (asked & O_ACCMODE) == O_WRONLY ? flags | (asked & O_APPEND) : flags;
 }
 
-int check_open_budget(const struct tree *tree)
+int check_open_budget(fuse_req_t request)
 {
-	return tree->open_fds < tree->open_fds_max ? 0 : -ENFILE;
+	return budget_allows(&tree_of(request)->budget, fuse_req_ctx(request)->uid) ? 0 : -ENFILE;
 }
 
 static struct open_inode *open_inode_get(struct tree *tree, struct node *node)
@@ -41,7 +41,6 @@ static struct open_inode *open_inode_get(struct tree *tree, struct node *node)
 		LIST_INSERT_HEAD(&tree->open_inodes, inode, link);
 		node->opened = inode;
 		node->users++;
-		tree->open_fds++;
 	}
 	if (inode)
 		inode->references++;
@@ -63,9 +62,24 @@ void open_inode_put(struct tree *tree, struct open_inode *inode)
 	if (!was_last)
 		return;
 	node_close(&tree->nodes, inode->node);
-	tree->open_fds--;
 	pthread_mutex_destroy(&inode->lock);
 	free(inode);
+}
+
+void await_release(struct tree *tree, const struct node *node)
+{
+	uint64_t deadline = now_ns() + RELEASE_DELAY_MAX_NS;
+
+	for (;;) {
+		uint64_t closed_ns;
+
+		pthread_mutex_lock(&tree->nodes.lock);
+		closed_ns = node->opened ? node->opened->closed_ns : 0;
+		pthread_mutex_unlock(&tree->nodes.lock);
+		if (now_ns() > min_u64(deadline, closed_ns + RELEASE_DELAY_MAX_NS))
+			return;
+		usleep(200);
+	}
 }
 
 static void count_mappable_writer(struct tree *tree, const struct open_file *file, int change)
@@ -128,12 +142,14 @@ static void revalidate(struct mount *mount, struct open_file *file, struct fuse_
 		file_expire_attributes(mount, file);
 	if (!uses_cache)
 		return;
-	info->keep_cache = stamp && stamp == node->data_stamp;
+	/* A network filesystem's own open decides what is fresh, and its attributes may be old. */
+	if (node->filesystem != FILESYSTEM_LOCAL)
+		stamp = 0;
 	/* The library's reads go past the cache, so its open need not be the one to drop it. */
-	if (is_fresh_open(file->handle.flags))
-		info->keep_cache = true;
-	else
-		node->data_stamp = stamp && is_settled(&st) ? stamp : 0;
+	info->keep_cache =
+		is_fresh_open(file->handle.flags) || (stamp && stamp == node->data_stamp);
+	if (!info->keep_cache && stamp && is_settled(&st))
+		file->data_stamp = stamp;
 }
 
 static int open_direct(struct open_file *file)
@@ -161,9 +177,10 @@ static void file_free(struct open_file *file)
 	free(file);
 }
 
-static size_t descriptors_of(const struct open_file *file)
+/* With that of its node, though other files may share that. */
+static int descriptors_of(const struct open_file *file)
 {
-	return file->direct_fd < 0 ? 1 : 2;
+	return file->direct_fd < 0 ? 2 : 3;
 }
 
 int file_start(struct visit *visit, struct node *node, int fd, struct fuse_file_info *info)
@@ -178,6 +195,7 @@ int file_start(struct visit *visit, struct node *node, int fd, struct fuse_file_
 	}
 	*file = (struct open_file){
 		.handle = {.fd = fd, .flags = info->flags, .is_directory = node->is_directory},
+		.user = fuse_req_ctx(visit->request)->uid,
 		.opener = visit->actor,
 		.direct_fd = -1,
 		.fd_appends = backing_open_flags(info->flags) & O_APPEND,
@@ -199,7 +217,7 @@ int file_start(struct visit *visit, struct node *node, int fd, struct fuse_file_
 
 	file->is_mappable_writer = (info->flags & O_ACCMODE) == O_RDWR && !file->handle.passthrough;
 	count_mappable_writer(tree, file, 1);
-	tree->open_fds += descriptors_of(file);
+	budget_spend(&tree->budget, file->user, descriptors_of(file));
 	revalidate(visit->mount, file, info);
 	info->fh = (uintptr_t)&file->handle;
 	return 0;
@@ -219,7 +237,7 @@ void file_end(struct mount *mount, struct open_file *file)
 	LIST_REMOVE(file, link);
 	passthrough_end(mount, inode);
 	pthread_mutex_unlock(&inode->lock);
-	mount->tree->open_fds -= descriptors_of(file);
+	budget_spend(&mount->tree->budget, file->user, -descriptors_of(file));
 	file_free(file);
 	open_inode_put(mount->tree, inode);
 }
@@ -270,7 +288,7 @@ static int open_node(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info
 void tree_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
 {
 	struct mount *mount = mount_of(request);
-	int error = check_open_budget(mount->tree);
+	int error = check_open_budget(request);
 
 	if (!error)
 		error = node_check_path(request, node_of(&mount->tree->nodes, inode));
@@ -301,6 +319,7 @@ void tree_flush(fuse_req_t request, const struct fuse_file_info *info)
 		error = error_of(copy < 0 ? fdatasync(file->handle.fd) : close(copy));
 	}
 	locks_close_file(tree, file, info->lock_owner);
+	file->inode->closed_ns = now_ns();
 	reply_status(request, error);
 }
 

@@ -2,8 +2,8 @@
  * Moves and removes names. The inodes concerned are open meanwhile, so that other requests reach
  * them whichever name holds at that moment.
  */
+#include "fs/tree/open.h"
 #include "fs/tree/operations.h"
-#include "fs/tree/visit.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -35,6 +35,7 @@ static void subject_prepare_removal(const struct visit *parent, struct subject *
 {
 	if (subject->node && subject->node->filesystem != FILESYSTEM_LOCAL &&
 	    !subject->node->is_directory) {
+		await_release(parent->mount->tree, subject->node);
 		node_move_end(&parent->mount->tree->nodes, subject->node);
 		subject->node = NULL;
 	}

@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/statfs.h>
+#include <sys/sysmacros.h>
 
 #ifndef AT_HANDLE_FID
 #define AT_HANDLE_FID 0x200 /* Linux 6.5: a handle that only identifies, on any filesystem */
@@ -63,18 +64,27 @@ int sight_fd(const struct node *near, struct sighting *sighting)
 	return 0;
 }
 
+static int sight_name(const struct node *parent, const char *name, int flags,
+		      struct sighting *sighting)
+{
+	close_fd(&sighting->fd);
+	sighting->fd = openat(parent->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC | flags);
+	return sighting->fd < 0 ? -errno : sight_fd(parent, sighting);
+}
+
 int sight_entry(struct mount *mount, const struct node *parent, const char *name,
 		struct sighting *sighting)
 {
 	int error;
 
 	*sighting = (struct sighting){.fd = -1, .begun_ns = now_ns()};
-	if (is_dot_or_dot_dot(name))
-		return -ENOENT;
-	sighting->fd = openat(parent->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	if (sighting->fd < 0)
-		return -errno;
-	error = sight_fd(parent, sighting);
+	error = is_dot_or_dot_dot(name) ? -ENOENT : sight_name(parent, name, 0, sighting);
+	/* Only O_DIRECTORY enters an automount point, as of autofs and NFS. Those have no disk. */
+	if (!error && S_ISDIR(sighting->st.st_mode) && major(sighting->st.st_dev) == 0) {
+		error = sight_name(parent, name, O_DIRECTORY, sighting);
+		if (error == -ENOTDIR)
+			error = sight_name(parent, name, 0, sighting);
+	}
 	/* The mount itself, bound into its backing directory. */
 	if (!error && sighting->st.st_dev == mount->device)
 		error = -ELOOP;

@@ -33,7 +33,7 @@ int tree_create(struct mount *mount, int backing_fd, size_t fd_budget)
 	*tree = (struct tree){
 		.immutable = config->immutable,
 		.read_only = config->read_only,
-		.open_fds_max = fd_budget - cached_fds,
+		.budget = {.total = (int64_t)(fd_budget - cached_fds), .owner = mount->owner},
 		.retries.lock = PTHREAD_MUTEX_INITIALIZER,
 		.pipes.lock = PTHREAD_MUTEX_INITIALIZER,
 		.waiters = {.lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER},

@@ -2,6 +2,7 @@
 #ifndef GDSFS_TREE_TREE_H
 #define GDSFS_TREE_TREE_H
 
+#include "fs/tree/budget.h"
 #include "fs/tree/caller.h"
 #include "fs/tree/pipes.h"
 #include "fs/tree/resolve.h"
@@ -17,15 +18,14 @@ struct tree {
 	bool read_only;
 	bool can_splice;
 	const char *no_passthrough; /* the reason, or NULL if it is in use */
-	size_t open_fds_max;
 
 	struct nodes nodes;
+	struct budget budget;
 	struct retries retries;
 	struct pipes pipes;
 	struct waiters waiters;
 	LIST_HEAD(, open_inode) open_inodes;  /* guarded by the lock of `nodes` */
 	LIST_HEAD(, open_inode) dirty_inodes; /* likewise: those with mappable writers */
-	_Atomic size_t open_fds;	      /* spent on open files and their locks */
 
 	_Atomic bool passthrough_failed; /* and the log says so */
 	pthread_mutex_t umask_lock;	 /* for threads that cannot have a umask of their own */
