@@ -23,6 +23,19 @@ load fs
 	on_both_paths fs_case growth
 }
 
+@test "an unchanged file is served from the mount's cache at the next open" {
+	make_file "$BACKING/file" 16M
+	mount_gdsfs -o passthrough=no
+	is_read_without_the_daemon() {
+		local before
+
+		before=$(requests_taken)
+		cmp "$MNT/file" "$BACKING/file" && (($(requests_taken) - before < 20))
+	}
+	not is_read_without_the_daemon
+	wait_until is_read_without_the_daemon
+}
+
 @test "an overwrite that restores the modification time shows at the next open" {
 	echo old >"$BACKING/file"
 	touch -d 2020-01-01 "$BACKING/file"

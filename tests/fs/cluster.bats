@@ -40,12 +40,12 @@ teardown_file() {
 	kill "$(cat /run/glusterd.pid)"
 }
 
-# The first node's mount is $MNT over $BACKING, the second's $NODE2 over $BACKING2.
+# The first node's mount is $MNT over $BACKING, the second's $NODE2 over $CLIENT2.
 setup() {
 	common_setup
-	BACKING2=$SCRATCH/backing2 NODE2=$SCRATCH/node2
-	mkdir "$BACKING2"
-	for client in "$BACKING" "$BACKING2"; do
+	CLIENT2=$SCRATCH/client2 NODE2=$SCRATCH/node2
+	mkdir "$CLIENT2"
+	for client in "$BACKING" "$CLIENT2"; do
 		in_cluster glusterfs --volfile-server=192.0.2.1 --volfile-id=data --acl \
 			--attribute-timeout=0 --entry-timeout=0 --fopen-keep-cache=off "$client" 3>&-
 	done
@@ -54,7 +54,7 @@ setup() {
 }
 
 mount_nodes() {
-	mount_gdsfs --backing "$BACKING2" --at "$NODE2" -o "allow_other,$1"
+	mount_gdsfs --backing "$CLIENT2" --at "$NODE2" -o "allow_other,$1"
 	mount_gdsfs -o "allow_other,$1"
 }
 
@@ -106,7 +106,7 @@ bytes_on_the_network() {
 @test "eight cold readers on one node fetch a file about once" {
 	size=$((128 << 20))
 	make_file data "$size"
-	cp data "$BACKING2/$FOLDER/"
+	cp data "$CLIENT2/$FOLDER/"
 	mount_nodes passthrough=yes
 	before=$(bytes_on_the_network)
 	for reader in {1..8}; do

@@ -175,10 +175,7 @@ detach_lazily() {
 	mount_gdsfs
 	state=$(grep ^passthrough "$MNT/.gdsfs/engine")
 	[[ $state == "passthrough available" ]] || skip "$state"
-	read_calls() {
-		awk '$1 == "syscr:" { print $2 }' "/proc/$DAEMON_PID/io"
-	}
-	before=$(read_calls)
+	before=$(requests_taken)
 	cmp "$MNT/file" "$BACKING/file"
-	(($(read_calls) - before < 32)) # the daemon would be asked 64 times or more
+	(($(requests_taken) - before < 32)) # the daemon would be asked 64 times or more
 }

@@ -140,7 +140,7 @@ static long do_fallocate(struct side *side, const struct step *step)
 
 static long do_copy(struct side *side, const struct step *step)
 {
-	off_t from = step->offset, to = step->choice % DATA_MAX;
+	off_t from = step->offset, to = (off_t)(step->choice % DATA_MAX);
 
 	return copy_file_range(side->files[step->slot], &from, side->files[step->other_slot], &to,
 			       step->length, 0);

@@ -42,6 +42,11 @@ limit_descriptors() {
 	ulimit -n "$1"
 }
 
+# At least the number of requests so far: the daemon takes each with a read.
+requests_taken() {
+	awk '$1 == "syscr:" { print $2 }' "/proc/$DAEMON_PID/io"
+}
+
 # refused TEXT COMMAND...: the command fails, and says TEXT.
 refused() {
 	local output

@@ -195,6 +195,18 @@ append_as() {
 	fs_case replacement-race bob
 }
 
+@test "one user's open files leave room for another's" {
+	add_file file 0:0 644
+	limit_descriptors 256
+	mount_gdsfs -o allow_other
+	# shellcheck disable=SC2016
+	as_user alice bash -c 'while exec {fd}<"$0"; do :; done; touch full; exec sleep 60' \
+		"$MNT/file" 2>errors 3>&- &
+	wait_until test -e full
+	assert_contains "$(cat errors)" "Too many open files in system"
+	as_user bob cat "$MNT/file"
+}
+
 @test "an ordinary user's shared mount never gives others a file of that user's" {
 	add_file file "$ALICE:$ALICE" 644
 	mount_gdsfs --as alice -o allow_other

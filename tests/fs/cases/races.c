@@ -14,8 +14,9 @@ static void race(void (*change)(void), void (*use)(void))
 	pid_t child = spawn();
 	int status;
 
-	while (!child)
-		change();
+	if (!child)
+		for (;;)
+			change();
 	for (int i = 0; i < 50 || now_ns() < end; i++)
 		use();
 	kill(child, SIGKILL);
