@@ -10,10 +10,17 @@
 #include <errno.h>
 #include <linux/fuse.h>
 #include <malloc.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #define IDLE_THREADS_MIN 2
 #define OPCODE_STATX 52
+
+/* Waking an idle CPU costs more than serving most requests, so within a burst a thread lingers. */
+#define BURST_GAP_NS (300 * NS_PER_US)
+#define LINGER_NS (80 * NS_PER_US)
 
 struct server {
 	struct loop *loop;
@@ -26,6 +33,8 @@ struct server {
 struct loop {
 	struct fuse_session *session;
 	unsigned int max_threads;
+	_Atomic bool lingering;
+	_Atomic uint64_t served_ns;  /* when a request was last served */
 	pthread_mutex_t lock;	     /* guards all that follows */
 	LIST_HEAD(, server) servers; /* but for the dismissed */
 	unsigned int count, idle;
@@ -96,6 +105,32 @@ static void process(struct fuse_session *session, const struct fuse_buf *buffer)
 	fuse_session_process_buf(session, buffer);
 }
 
+/* One thread at a time stays awake for the next request, and gives way to any other work. */
+static void linger(struct loop *loop)
+{
+	struct pollfd device = {.fd = fuse_session_fd(loop->session), .events = POLLIN};
+	uint64_t deadline = now_ns() + LINGER_NS;
+
+	if (atomic_exchange(&loop->lingering, true))
+		return;
+	while (poll(&device, 1, 0) == 0 && now_ns() < deadline)
+		sched_yield();
+	loop->lingering = false;
+}
+
+static void serve_one(struct server *server, const struct fuse_buf *buffer)
+{
+	struct loop *loop = server->loop;
+	bool in_burst = now_ns() < loop->served_ns + BURST_GAP_NS;
+
+	set_idle(server, false);
+	process(loop->session, buffer);
+	loop->served_ns = now_ns();
+	if (in_burst)
+		linger(loop);
+	set_idle(server, true);
+}
+
 static void *serve(void *argument)
 {
 	struct server *server = argument;
@@ -106,9 +141,7 @@ static void *serve(void *argument)
 		int result = receive(loop->session, &buffer);
 
 		if (result > 0) {
-			set_idle(server, false);
-			process(loop->session, &buffer);
-			set_idle(server, true);
+			serve_one(server, &buffer);
 		} else if (result == -ENOMEM) {
 			usleep(10000);
 		} else if (result != -EINTR && result != -EAGAIN) {
