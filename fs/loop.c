@@ -21,6 +21,9 @@
 /* Waking an idle CPU costs more than serving most requests, so within a burst a thread lingers. */
 #define BURST_GAP_NS (300 * NS_PER_US)
 #define LINGER_NS (80 * NS_PER_US)
+/* To lose the CPU for this long shows that none is idle, and then lingering only does harm. */
+#define CROWDED_WAIT_NS NS_PER_MS
+#define CROWDED_PAUSE_NS (100 * NS_PER_MS)
 
 struct server {
 	struct loop *loop;
@@ -34,6 +37,7 @@ struct loop {
 	struct fuse_session *session;
 	unsigned int max_threads;
 	_Atomic bool lingering;
+	_Atomic uint64_t crowded_until_ns;
 	_Atomic uint64_t served_ns;  /* when a request was last served */
 	pthread_mutex_t lock;	     /* guards all that follows */
 	LIST_HEAD(, server) servers; /* but for the dismissed */
@@ -109,12 +113,16 @@ static void process(struct fuse_session *session, const struct fuse_buf *buffer)
 static void linger(struct loop *loop)
 {
 	struct pollfd device = {.fd = fuse_session_fd(loop->session), .events = POLLIN};
-	uint64_t deadline = now_ns() + LINGER_NS;
+	uint64_t start = now_ns(), now = start;
 
-	if (atomic_exchange(&loop->lingering, true))
+	if (start < loop->crowded_until_ns || atomic_exchange(&loop->lingering, true))
 		return;
-	while (poll(&device, 1, 0) == 0 && now_ns() < deadline)
+	while (now < start + LINGER_NS && poll(&device, 1, 0) == 0) {
 		sched_yield();
+		now = now_ns();
+	}
+	if (now > start + CROWDED_WAIT_NS)
+		loop->crowded_until_ns = now + CROWDED_PAUSE_NS;
 	loop->lingering = false;
 }
 

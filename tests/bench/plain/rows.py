@@ -28,12 +28,8 @@ IMMUTABLE = "gdsfs, immutable"
 
 # Like gdsfs by default, each of these notices a file that has changed behind it at the next open.
 PEER_OPTIONS = {
-    "bindfs": [[], ["--multithreaded"], ["--multithreaded", "-o", "auto_cache"]],
-    "mergerfs": [
-        ["-o", "cache.files=off"],
-        ["-o", "cache.files=auto-full"],
-        ["-o", "cache.files=auto-full,splice_write"],
-    ],
+    "bindfs": [[], ["-o", "auto_cache"], ["--multithreaded", "-o", "auto_cache"]],
+    "mergerfs": [["-o", "cache.files=off"], ["-o", "cache.files=auto-full,splice_write"]],
 }
 
 
