@@ -4,9 +4,9 @@
 load ../support/helpers
 
 @test "a process may fork and take signals" {
+	skip_under_tsan "it allows no new thread after such a fork"
 	mount_gdsfs
-	TSAN_OPTIONS=$TSAN_OPTIONS:die_after_fork=0 cases library-cases \
-		children_forked_before_any_use_of_cuda_read_to_the_gpu processes
+	cases library-cases children_forked_before_any_use_of_cuda_read_to_the_gpu processes
 }
 
 @test "a process may exit with a read pending" {

@@ -230,12 +230,16 @@ void buffer_adopt(struct buffer *buffer, uint64_t at, uint64_t length)
 	buffer_load(buffer, at, buffer->model + at, length);
 }
 
-bool buffer_is_touched(const struct buffer *buffer)
+/* It races with the transfer on purpose. */
+__attribute__((no_sanitize("thread"))) bool buffer_is_touched(const struct buffer *buffer)
 {
-	char start[8];
+	uint64_t start;
 
-	buffer_load(buffer, 0, start, sizeof(start));
-	return memcmp(start, buffer->model, sizeof(start)) != 0;
+	if (buffer->memory < MEMORY_GPU)
+		start = *(const volatile uint64_t *)buffer->pointer;
+	else
+		buffer_load(buffer, 0, &start, sizeof(start));
+	return memcmp(&start, buffer->model, sizeof(start)) != 0;
 }
 
 void check_buffer(const char *file, int line, const struct buffer *buffer)

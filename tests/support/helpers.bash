@@ -59,3 +59,8 @@ evict() {
 claims() {
 	"$DOUBLES/gpu-claims" | awk -v kind="$1" -v pid="${2-}" '$1 == kind && (!pid || $3 == pid)'
 }
+
+# skip_under_tsan WHY
+skip_under_tsan() {
+	[[ $(ldd "$BUILD/tests/transfer") != *tsan* ]] || skip "ThreadSanitizer: $1"
+}

@@ -4,7 +4,7 @@
 load ../support/helpers
 
 @test "one call reads more than 2 GiB and more than 4 GiB into a GPU" {
-	[[ $(ldd "$BUILD/tests/ioctl-cases") != *tsan* ]] || skip "too slow under ThreadSanitizer"
+	skip_under_tsan "too slow"
 	mount_gdsfs
 	cases ioctl-cases --gpu one_call_reads_2_gib_and_a_byte one_call_reads_4_gib_and_a_byte
 }
