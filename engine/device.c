@@ -22,9 +22,8 @@
 
 static struct tuning complete_tuning(struct tuning tuning, uint64_t cpus)
 {
-	/* An eighth of the CPUs is left to the jobs' own threads, and to the application. */
 	if (!tuning.threads)
-		tuning.threads = min_u64(cpus - (cpus + 4) / 8, THREADS_ENOUGH);
+		tuning.threads = min_u64(cpus, THREADS_ENOUGH);
 	if (!tuning.queue_depth)
 		tuning.queue_depth = QUEUE_DEPTH_DEFAULT;
 	if (!tuning.chunk_size)
@@ -38,24 +37,28 @@ struct engine *engine_create(const struct tuning *tuning, struct pins *pins, str
 {
 	struct engine *engine = calloc(1, sizeof(*engine));
 	uint64_t cpus = cpu_allowance();
+	/* One CPU is left to the jobs' own threads. Each GPU keeps only some of the rest busy. */
+	uint64_t copiers =
+		tuning->threads ? tuning->threads : min_u64(cpus - (cpus >= 4), THREADS_MAX);
 
 	if (!engine)
 		return NULL;
-	engine->tuning = complete_tuning(*tuning, cpus);
-	engine->spare_cpus = (unsigned int)(cpus - min_u64(engine->tuning.threads, cpus));
+	engine->tuning = complete_tuning(*tuning, copiers);
+	engine->may_poll = copiers < cpus;
 	engine->pins = pins;
 	engine->dma = dma;
 	pthread_mutex_init(&engine->lock, NULL);
-	engine->copiers = thread_pool_create("gdsfs-copy", (unsigned int)engine->tuning.threads);
+	engine->copiers = thread_pool_create("gdsfs-copy", (unsigned int)copiers);
 	engine->waiters = thread_pool_create(
 		"gdsfs-io", (unsigned int)max_u64(engine->tuning.threads, WAITING_THREADS));
 	engine->host.engine = engine;
+	turn_init(&engine->host.turn);
 	engine->host.staging = staging_create(&engine->tuning, ANY_NUMA_NODE);
 	if (!engine->copiers || !engine->waiters || !engine->host.staging) {
 		engine_destroy(engine);
 		return NULL;
 	}
-	if (engine->spare_cpus)
+	if (engine->may_poll)
 		thread_pool_linger(engine->copiers, COPIER_LINGER_NS);
 	return engine;
 }
@@ -159,6 +162,7 @@ static int add_gpu(struct engine *engine, struct device *wanted, struct device *
 		*device = find_gpu(engine, wanted->context_id);
 		if (!*device) {
 			*added = *wanted;
+			turn_init(&added->turn);
 			*wanted = (struct device){0};
 			SLIST_INSERT_HEAD(&engine->gpus, added, link);
 			*device = added;

@@ -6,6 +6,7 @@
 #include "engine/base/threads.h"
 #include "engine/cuda/driver.h"
 #include "engine/engine.h"
+#include "engine/turn.h"
 
 struct device {
 	struct engine *engine;
@@ -16,6 +17,8 @@ struct device {
 	bool retained;	    /* holds a reference on the GPU's primary context */
 	atomic_bool broken; /* by a sticky error, which only a new context mends */
 	struct staging *staging;
+	struct turn turn;
+	atomic_uint turn_chunks; /* in flight, of the jobs that take turns */
 
 	/* Guarded by the engine's lock. */
 	SLIST_HEAD(, lane) idle_lanes;
@@ -30,8 +33,8 @@ struct engine {
 	struct thread_pool *copiers; /* for cached I/O, which only needs CPUs */
 	struct thread_pool *waiters; /* for I/O that waits on storage */
 	atomic_bool ring_refused;
-	unsigned int spare_cpus; /* that the copiers leave to jobs' own threads */
-	atomic_uint jobs;	 /* that are running */
+	bool may_poll;	  /* the copiers leave a CPU free */
+	atomic_uint jobs; /* that are running */
 	struct device host;
 
 	pthread_mutex_t lock;

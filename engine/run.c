@@ -38,9 +38,37 @@ static void leave_stage(struct run *run, const struct chunk *chunk)
 			now_ns() - clock->since_ns;
 }
 
-static bool is_quick(const struct chunk *chunk)
+static bool is_quick(const struct route *route, bool waits)
 {
-	return chunk->route->id == GDSFS_ROUTE_STAGED && !chunk->waits;
+	return route->id == GDSFS_ROUTE_STAGED && !waits;
+}
+
+static void count_in_flight(struct run *run, const struct chunk *chunk, int change)
+{
+	run->in_flight += (unsigned int)change;
+	if (!is_quick(chunk->route, chunk->waits))
+		return;
+	run->quick_chunks += (unsigned int)change;
+	if (takes_turns(run))
+		run->device->turn_chunks += (unsigned int)change;
+}
+
+/* A job that has chunks in flight must see to them before it can wait. */
+static bool has_turn(struct run *run, const struct route *route)
+{
+	struct turn *turn = &run->device->turn;
+	uint64_t asked_ns;
+
+	if (!takes_turns(run) || !is_quick(route, next_is_uncached(run))) {
+		turn_pass(turn, run);
+		return true;
+	}
+	if (run->in_flight)
+		return turn_take(turn, run, false);
+	asked_ns = now_ns();
+	turn_take(turn, run, true);
+	run->job->outcome.queued_ns += now_ns() - asked_ns;
+	return true;
 }
 
 static void discard(struct run *run, struct chunk *chunk)
@@ -63,8 +91,7 @@ static void retire(struct run *run, struct chunk *chunk)
 		pinned_release(run, chunk);
 	else if (route == &route_staged)
 		pinned_offer(run, chunk);
-	run->in_flight--;
-	run->quick_chunks -= is_quick(chunk);
+	count_in_flight(run, chunk, -1);
 	discard(run, chunk);
 }
 
@@ -109,7 +136,8 @@ static int start_chunk(struct run *run)
 
 	if (route == &route_dma && dma_edge(run))
 		route = &route_staged;
-	if (run->in_flight >= (write_must_drain(run) ? 1 : route->depth(run)))
+	if (!has_turn(run, route) ||
+	    run->in_flight >= (write_must_drain(run) ? 1 : route->depth(run)))
 		return -EAGAIN;
 	chunk = lane_new_chunk(run->lane);
 	if (!chunk)
@@ -126,8 +154,7 @@ static int start_chunk(struct run *run)
 		return error;
 	}
 	run->begun = true;
-	run->in_flight++;
-	run->quick_chunks += is_quick(chunk);
+	count_in_flight(run, chunk, 1);
 	enter_stage(run, chunk,
 		    route->copies && (run->job->write || !route->start) ? STAGE_COPY
 									: STAGE_STORAGE);
@@ -150,6 +177,8 @@ static bool feed(struct run *run)
 		error = start_chunk(run);
 	if (error && error != -EAGAIN)
 		planner_abandon(&run->planner, error);
+	if (!planner_peek(&run->planner))
+		turn_pass(&run->device->turn, run);
 	return !error;
 }
 
@@ -185,7 +214,8 @@ static void wait_for_chunks(struct run *run, uint64_t idle_since_ns)
 {
 	struct chunk_queue finished = STAILQ_HEAD_INITIALIZER(finished);
 
-	if (run->quick_chunks && run->engine->jobs <= 2 * run->engine->spare_cpus &&
+	if (run->quick_chunks && run->engine->may_poll &&
+	    (takes_turns(run) || run->engine->jobs < MANY_JOBS) &&
 	    now_ns() - idle_since_ns < POLL_MAX_NS) {
 		sched_yield();
 	} else if (run->in_flight == run->copies.chunks) {
@@ -211,6 +241,7 @@ static void move_bytes(struct run *run)
 			idle_since_ns = now_ns();
 		wait_for_chunks(run, idle_since_ns);
 	}
+	turn_pass(&run->device->turn, run);
 }
 
 static bool dma_is_refused(struct run *run)

@@ -43,6 +43,16 @@ struct run {
 	struct stat identity;
 };
 
+/* A job of up to this size never waits for a turn. */
+#define SMALL_JOB (8 * MIB)
+/* From this many on, the jobs' own threads are load enough for the CPUs. */
+#define MANY_JOBS 4
+
+static inline bool takes_turns(const struct run *run)
+{
+	return run->total > SMALL_JOB;
+}
+
 struct route {
 	enum gdsfs_route id;
 	bool stages; /* its chunks pass through a slot, which they have before `fill` */

@@ -8,6 +8,7 @@
 /* Each is an open descriptor, and up to 16 such parts run at a time. */
 #define NAMED_PART_IN_PROCESS 32
 #define LARGE_PART (16 * MIB)
+#define LARGE_WAYS 4
 
 /* The parts of a batch. The caller and its helpers each take the next until none is left. */
 struct work {
@@ -171,14 +172,22 @@ static void run_parts(struct state *state, struct part *parts, size_t count, uns
 	take_parts(work, true);
 }
 
-/* A large part keeps every CPU busy by itself, and a second one covers the gap between two. */
+/*
+ * A large part fills the link by itself, and a few more cover the gaps between them. Small ones
+ * spend a third of their time on the way to the worker and back.
+ */
 static unsigned int ways_for(const struct batch *batch, size_t parts)
 {
 	uint64_t average = 0;
+	bool named = false;
 
-	for (const struct group *group = batch->groups; group; group = group->hh.next)
+	for (const struct group *group = batch->groups; group; group = group->hh.next) {
 		average += group->bytes / parts;
-	return average >= LARGE_PART ? 2 : batch->state->ways;
+		named |= group->key.file->is_directory;
+	}
+	if (average >= LARGE_PART)
+		return LARGE_WAYS;
+	return named ? batch->state->ways : 2 * batch->state->ways;
 }
 
 static void sum_parts(const struct part *parts, size_t count, struct call_record *call,

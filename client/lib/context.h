@@ -25,7 +25,7 @@ struct state {
 	struct state *parents; /* kept only so that it is not taken for a leak */
 	struct history *history;
 	uint64_t cache_budget;
-	unsigned int ways;	     /* the parts of one batch that run at the same time */
+	unsigned int ways;	     /* about as many parts of one batch run at the same time */
 	struct thread_pool *helpers; /* run those parts */
 	struct thread_pool *runners; /* run the batches of queues */
 

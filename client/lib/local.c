@@ -119,11 +119,11 @@ static bool any_is_short(const struct job *job)
 
 static bool is_small(const struct part *part)
 {
-	uint64_t total = 0;
+	uint64_t total = 0, least = part->file->mounted ? MOUNT_SURVEY_MIN : SURVEY_MIN;
 
-	for (size_t i = 0; i < part->count && total < SURVEY_MIN; i++)
+	for (size_t i = 0; i < part->count && total < least; i++)
 		total += part->ios[i]->length;
-	return total < SURVEY_MIN;
+	return total < least;
 }
 
 static int move_own_file(struct draft *draft)

@@ -16,27 +16,24 @@
 #define CACHED_CHUNK_DIVISOR 4
 /* Handing a chunk to another thread and back costs as much as reading 256 KiB. */
 #define OWN_READS_ALONE (1 * MIB)
-#define OWN_READS_AMONG_MANY (8 * MIB)
-#define MANY_JOBS 4
-#define DEPTH_MIN 4
 
 /* Whether the job's own thread does its cached reads: it is small, or the CPUs are taken anyway. */
 static bool reads_itself(const struct run *run)
 {
-	unsigned int jobs = run->engine->jobs;
-
-	if (jobs > 1 && jobs >= run->engine->tuning.threads)
-		return true;
-	return run->total <= (jobs >= MANY_JOBS ? OWN_READS_AMONG_MANY : OWN_READS_ALONE);
+	return run->total <= (run->engine->jobs >= MANY_JOBS ? SMALL_JOB : OWN_READS_ALONE);
 }
 
 static unsigned int staged_depth(const struct run *run)
 {
-	unsigned int cached = cached_chunks_in_flight(&run->engine->tuning);
+	unsigned int cached = cached_chunks_in_flight(&run->engine->tuning), others;
 
-	return (unsigned int)(next_is_uncached(run)
-				      ? max_u64(cached, WAITING_THREADS)
-				      : max_u64(cached / run->engine->jobs, DEPTH_MIN));
+	if (next_is_uncached(run))
+		return (unsigned int)max_u64(cached, WAITING_THREADS);
+	if (!takes_turns(run))
+		return cached;
+	/* A job fills the pipeline as fast as the one before it leaves. */
+	others = run->device->turn_chunks - run->quick_chunks;
+	return (unsigned int)max_u64(cached - min_u64(others, cached), cached / 4);
 }
 
 static uint64_t cached_capacity(const struct run *run)
@@ -45,7 +42,9 @@ static uint64_t cached_capacity(const struct run *run)
 	uint64_t most = max_u64(align_down(tuning->chunk_size / CACHED_CHUNK_DIVISOR, CUT_UNIT),
 				CHUNK_SIZE_MIN);
 
-	return chunk_capacity(run, max_u64(2 * tuning->threads / run->engine->jobs, 2), most);
+	return chunk_capacity(
+		run, run->engine->jobs >= MANY_JOBS && !takes_turns(run) ? 2 : 2 * tuning->threads,
+		most);
 }
 
 static void staged_fill(struct run *run, struct chunk *chunk)
