@@ -12,6 +12,8 @@
 #include <stdlib.h>
 #include <sys/file.h>
 
+/* On a read-only mount every refusal waits for a release, so not for long. */
+#define BLIND_DELAY_NS (50 * NS_PER_MS)
 #define POLL_NS_MIN (200 * NS_PER_US)
 #define POLL_NS_MAX (20 * NS_PER_MS)
 
@@ -139,20 +141,20 @@ void locks_release_file(struct tree *tree, struct open_file *file)
 	pthread_mutex_unlock(&file->inode->lock);
 }
 
-/* Whether another open file has locks that a close may have ended. */
-static bool release_may_be_due(const struct open_file *file)
+/* Whether another open file has locks that a close may have ended. A read-only mount sees none. */
+static bool release_may_be_due(const struct tree *tree, const struct open_file *file)
 {
 	struct open_inode *inode = file->inode;
-	uint64_t since = now_ns() - RELEASE_DELAY_MAX_NS;
+	uint64_t since = tree->read_only ? 0 : now_ns() - RELEASE_DELAY_MAX_NS;
 	const struct lock_owner *owner;
 	const struct open_file *other;
 	bool due = false;
 
 	pthread_mutex_lock(&inode->lock);
 	LIST_FOREACH(other, &inode->files, link)
-		due |= other != file && other->has_flock && other->closed_ns > since;
+		due |= other != file && other->has_flock && other->closed_ns >= since;
 	LIST_FOREACH(owner, &inode->lock_owners, link)
-		due |= owner->file && owner->file != file && owner->file->closed_ns > since;
+		due |= owner->file && owner->file != file && owner->file->closed_ns >= since;
 	pthread_mutex_unlock(&inode->lock);
 	return due;
 }
@@ -197,9 +199,10 @@ static int attempt_by_polling(struct waiter *waiter)
 static int attempt_after_releases(struct waiter *waiter)
 {
 	struct attempt *attempt = container_of(waiter, struct attempt, waiter);
-	uint64_t deadline = now_ns() + RELEASE_DELAY_MAX_NS;
+	const struct tree *tree = tree_of(waiter->request);
+	uint64_t deadline = now_ns() + (tree->read_only ? BLIND_DELAY_NS : RELEASE_DELAY_MAX_NS);
 
-	while (release_may_be_due(attempt->file) && now_ns() < deadline)
+	while (release_may_be_due(tree, attempt->file) && now_ns() < deadline)
 		if (waiter_pause(POLL_NS_MIN))
 			return -EINTR;
 	return attempt_once(attempt, false);
@@ -220,7 +223,7 @@ static void attempt_finish(struct waiter *waiter)
 
 static void attempt_and_reply(struct attempt *attempt, bool wait)
 {
-	bool may_wait = wait || release_may_be_due(attempt->file);
+	bool may_wait = wait || release_may_be_due(tree_of(attempt->waiter.request), attempt->file);
 	int error = attempt_once(attempt, false);
 	struct attempt *copy;
 

@@ -308,7 +308,7 @@ void tree_flush(fuse_req_t request, const struct fuse_file_info *info)
 
 	/* Spares every later close a round trip. Read locks then last until the file is released.
 	 */
-	if (tree->immutable) {
+	if (tree->read_only) {
 		fuse_reply_err(request, ENOSYS);
 		return;
 	}

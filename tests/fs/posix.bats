@@ -93,6 +93,12 @@ load fs
 	on_both_paths fs_case open-file-locks
 }
 
+@test "locks on a read-only mount reach the backing directory, and end with the file" {
+	mount_gdsfs -o ro
+	refused "Read-only" touch "$MNT/file"
+	fs_case read-only-locks
+}
+
 @test "more waiters for a lock than threads leave the mount serving" {
 	limit_descriptors 256
 	mount_gdsfs

@@ -24,12 +24,13 @@ GDSFS_IOC_QUERY, QUERY_SIZE, GDSFS_FEATURE_PASSTHROUGH = 0xC080D500, 128, 0x100
 BACKING = "backing directory"
 PASSTHROUGH = "gdsfs, kernel passthrough"
 DAEMON = "gdsfs, passthrough=no"
+READ_ONLY = "gdsfs, ro"
 IMMUTABLE = "gdsfs, immutable"
 
-# Like gdsfs by default, each of these notices a file that has changed behind it at the next open.
+# The first of each is its default. The others keep the data of a file whose time is unchanged.
 PEER_OPTIONS = {
     "bindfs": [[], ["-o", "auto_cache"], ["--multithreaded", "-o", "auto_cache"]],
-    "mergerfs": [["-o", "cache.files=off"], ["-o", "cache.files=auto-full,splice_write"]],
+    "mergerfs": [[], ["-o", "cache.files=auto-full,splice_write"]],
 }
 
 
@@ -86,14 +87,18 @@ def _compare_passes(bench, title, unit, mounts, measure):
             raise Skip("the first pass failed")
         return seconds[name].pop(0)
 
-    return [
-        bench.compare(f"{title}, {label}", unit, {n: functools.partial(run, n) for n in seconds})
-        for label, run in (("first pass", first), ("second pass", second))
-    ]
+    def compare(label, run):
+        contenders = {name: functools.partial(run, name) for name in seconds}
+        return bench.compare(f"{title}, {label} pass", unit, contenders, warm_ups=0)
+
+    return {"first": compare("first", first), "second": compare("second", second)}
 
 
-def _best_peer(rates):
-    return best(rate for name, rate in rates.items() if name.split()[0] in PEER_OPTIONS)
+def _against_peers(bench, text, rates, name, at_least=1):
+    tuned = best(rate for peer, rate in rates.items() if peer.split()[0] in PEER_OPTIONS)
+    as_installed = best(rates[peer] for peer in PEER_OPTIONS)
+    bench.target(f"{text}, of the faster peer's defaults", rates[name] / as_installed, at_least)
+    bench.target(f"{text}, of any peer's best settings", rates[name] / tuned, at_least)
 
 
 def _large(bench, how):
@@ -105,19 +110,18 @@ def _large(bench, how):
         return _rate(bench, how, root / path.name, "bytes", size) / 1e9
 
     passes = _compare_passes(bench, how, "GB/s", _contenders(bench), measure)
-    for label, rates in zip(("first", "second"), passes, strict=True):
+    for label, rates in passes.items():
         ratio = rates[PASSTHROUGH] / rates[BACKING]
         bench.target(f"{label} pass with passthrough, of the backing directory", ratio, 0.95)
-        ratio = rates[DAEMON] / _best_peer(rates)
-        bench.target(f"{label} pass without it, of the best peer", ratio, at_least=1)
+        _against_peers(bench, f"{label} pass without it", rates, DAEMON)
 
 
-@row("plain-read", "A cached file of 1 GiB, by read in pieces of 1 MiB", timeout=400)
+@row("plain-read", "A cached file of up to 1 GiB, by read in pieces of 1 MiB", timeout=400)
 def plain_read(bench):
     _large(bench, "read")
 
 
-@row("plain-mmap", "A cached file of 1 GiB, by a shared mapping", timeout=400)
+@row("plain-mmap", "A cached file of up to 1 GiB, by a shared mapping", timeout=400)
 def plain_mmap(bench):
     _large(bench, "mmap")
 
@@ -126,18 +130,18 @@ def plain_mmap(bench):
 def plain_files(bench):
     path = bench.data.small_files(SMALL_COUNT, SMALL_SIZE)
     warm_cache(path)
-    mounts = _contenders(bench) | {IMMUTABLE: lambda: bench.mount(bench.data.folder, "immutable")}
+    mounts = _contenders(bench)
+    mounts[READ_ONLY] = lambda: bench.mount(bench.data.folder, "ro")
+    mounts[IMMUTABLE] = lambda: bench.mount(bench.data.folder, "immutable")
 
     def measure(root):
         return _rate(bench, "walk", root / path.name, "files", SMALL_COUNT)
 
-    first, second = _compare_passes(bench, "small files", "files/s", mounts, measure)
-    for label, rates in (("first", first), ("second", second)):
-        for name in (PASSTHROUGH, DAEMON):
-            ratio = rates[name] / _best_peer(rates)
-            bench.target(f"{label} pass, {name}, of the best peer", ratio, at_least=1)
-    ratio = second[IMMUTABLE] / _best_peer(second)
-    bench.target("second pass, immutable, of the best peer", ratio, at_least=2)
+    passes = _compare_passes(bench, "small files", "files/s", mounts, measure)
+    for label, rates in passes.items():
+        _against_peers(bench, f"{label} pass with passthrough", rates, PASSTHROUGH)
+        _against_peers(bench, f"{label} pass without it", rates, DAEMON)
+    _against_peers(bench, "second pass, immutable", passes["second"], IMMUTABLE, at_least=2)
 
 
 def _million_files(bench):

@@ -109,6 +109,27 @@ static void flocks(void)
 	FAILS(flock(open_shared("file"), LOCK_SH | LOCK_NB), EAGAIN);
 }
 
+/* For a read-only mount, which is not told of each close. */
+static void read_only_locks(void)
+{
+	int behind = open_shared(BEHIND("file"));
+	int second = MUST(open("file", O_RDONLY));
+
+	for (int i = 0; i < 5; i++) {
+		int first = MUST(open("file", O_RDONLY));
+
+		MUST(flock(first, LOCK_EX | LOCK_NB));
+		MUST(lock(first, F_SETLK, F_RDLCK, 0, 0));
+		FAILS(lock(behind, F_OFD_SETLK, F_WRLCK, 0, 0), EAGAIN);
+		FAILS(flock(second, LOCK_SH | LOCK_NB), EAGAIN);
+		MUST(close(first));
+		MUST(flock(second, LOCK_SH));
+		MUST(flock(second, LOCK_UN));
+		MUST(lock(behind, F_OFD_SETLKW, F_WRLCK, 0, 0));
+		MUST(lock(behind, F_OFD_SETLK, F_UNLCK, 0, 0));
+	}
+}
+
 /* Each adds one to the file's size under the lock. There are more of them than FUSE threads. */
 static void waiters(void)
 {
@@ -166,6 +187,7 @@ const struct fs_case lock_cases[] = {
 	{"lock-holder", lock_holder},
 	{"open-file-locks", open_file_locks},
 	{"flocks", flocks},
+	{"read-only-locks", read_only_locks},
 	{"waiters", waiters},
 	{"interrupted-waits", interrupted_waits},
 	{0},
