@@ -224,7 +224,7 @@ def test_the_iterator_holds_no_more_than_its_bound(folder, device, allocations):
 def test_an_abandoned_iterator_lets_go_of_everything(tmp_path, allocations):
     reference.save_file({str(index): make((MIB,)) for index in range(8)}, tmp_path / "a")
     next(gdsfs.torch.iter_tensors(tmp_path / "a", max_bytes=16 * MIB))
-    assert [storage() for storage in allocations] == [None] * 4
+    assert [storage() for storage in allocations] == [None] * 3
     assert str(tmp_path / "a") not in open_paths()
 
 

@@ -16,6 +16,8 @@ from .._progress import Meter
 # The first batch is small, so that storage is busy while the rest of the tensors are allocated.
 FIRST_GROUP_BYTES = 64 << 20
 GROUP_BYTES = 1 << 30
+# Two keep the link busy. With more, the engine's staging memory falls out of the CPU's cache.
+GROUPS_RUNNING = 2
 
 Moved = tuple[Stored, torch.Tensor]
 
@@ -85,17 +87,20 @@ def move(
     running: collections.deque[_Group] = collections.deque()
     with _queue.Queue(context._handle) as queue:
 
-        def finish_oldest() -> Iterator[Moved]:
+        def finish_oldest() -> _Group:
             for batch in running[0].batches:
                 queue.wait_for(batch)
-            return running.popleft().drain(meter)
+            return running.popleft()
 
-        for members, size in _groups(items, min(GROUP_BYTES, window / 4)):
+        for members, size in _groups(items, min(GROUP_BYTES, window / (GROUPS_RUNNING + 1))):
             while running and sum(each.size for each in running) + size > window:
-                yield from finish_oldest()
+                yield from finish_oldest().drain(meter)
             pairs = ((item, tensor_for(item)) for item in members)
             running.append(_Group(pairs, size, write, flags))
+            finished = finish_oldest() if len(running) > GROUPS_RUNNING else None
             for batch in running[-1].batches:
                 queue.submit(batch)
+            if finished:
+                yield from finished.drain(meter)
         while running:
-            yield from finish_oldest()
+            yield from finish_oldest().drain(meter)
