@@ -52,11 +52,11 @@ class Mount:
         (self.path / ".gdsfs/control").write_text(f"{line}\n")
 
     def workers(self):
-        return children(self.daemon.pid)
+        return [pid for pid, name in children(self.daemon.pid).items() if name == "gdsfs-worker"]
 
     def cpu_seconds(self):
-        """The CPU time so far of the daemon and its running workers."""
-        return sum(cpu_seconds(pid) for pid in [self.daemon.pid, *self.workers()])
+        """The CPU time so far of the daemon and its running children."""
+        return sum(cpu_seconds(pid) for pid in [self.daemon.pid, *children(self.daemon.pid)])
 
     def wait_until_quiet(self):
         """Lets it end its background work, such as unpinning, which would slow the next run."""

@@ -35,12 +35,14 @@ def resident_mib(pid, kinds=("VmRSS",)):
 
 
 def children(parent):
-    found = []
+    """Maps the ids of its running children to their names."""
+    found = {}
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
-            state, ppid = stat.read_text().rpartition(")")[2].split()[:2]
+            name, _, rest = stat.read_text().partition("(")[2].rpartition(")")
+            state, ppid = rest.split()[:2]
             if int(ppid) == parent and state != "Z":
-                found.append(int(stat.parent.name))
+                found[int(stat.parent.name)] = name
     return found
 
 
