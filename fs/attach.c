@@ -11,6 +11,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
@@ -153,6 +154,18 @@ int attach(struct mount *mount)
 	fcntl(fuse_session_fd(mount->session), F_SETFD, FD_CLOEXEC);
 	mount->device = device_at(mount->mountpoint);
 	return 0;
+}
+
+void abort_connection(const struct mount *mount)
+{
+	char path[sizeof("/sys/fs/fuse/connections/4294967295/abort")];
+	int fd;
+
+	snprintf(path, sizeof(path), "/sys/fs/fuse/connections/%u/abort", minor(mount->device));
+	fd = open(path, O_WRONLY | O_CLOEXEC);
+	if ((fd < 0 || write(fd, "1", 1) < 0) && device_at(mount->mountpoint) == mount->device)
+		umount2(mount->mountpoint, MNT_FORCE);
+	close_fd(&fd);
 }
 
 /*

@@ -1,6 +1,7 @@
 /* gdsfsd: reads its arguments, puts a mount together, serves it and takes it apart. */
 #include "fs/attach.h"
 #include "fs/config/config.h"
+#include "fs/guard.h"
 #include "fs/loop.h"
 #include "fs/process.h"
 #include "fs/status/control.h"
@@ -167,6 +168,7 @@ static int run(struct mount *mount, bool foreground)
 {
 	size_t fd_limit = process_raise_descriptor_limit();
 	int parent_fd = foreground ? -1 : process_fork(mount->mountpoint);
+	pid_t guard = 0;
 	int error;
 
 	if (!foreground && parent_fd < 0)
@@ -177,10 +179,15 @@ static int run(struct mount *mount, bool foreground)
 		error = assemble(mount, fd_limit / 2);
 	if (!error)
 		error = attach(mount);
+	if (!error) {
+		guard = guard_start(mount);
+		error = report(guard < 0 ? guard : 0, "start the guard process");
+	}
 	if (!error)
 		error = serve(mount, clamp_u64(fd_limit / 16, 2, THREADS_LIMIT), parent_fd);
 	tree_destroy(mount);
 	detach(mount);
+	guard_stop(guard);
 	event_log_destroy(mount->log);
 	stats_destroy(mount->stats);
 	return error;

@@ -16,25 +16,30 @@
 #include <sys/wait.h>
 #include <syslog.h>
 
+void process_close_from(int lowest)
+{
+	DIR *directory = opendir("/proc/self/fd");
+	const struct dirent *entry;
+
+	if (!directory)
+		return;
+	while ((entry = readdir(directory))) {
+		int fd = (int)strtol(entry->d_name, NULL, 10);
+
+		if (entry->d_name[0] != '.' && fd >= lowest && fd != dirfd(directory))
+			close(fd);
+	}
+	closedir(directory);
+}
+
 void process_clean_descriptors(void)
 {
-	const struct dirent *entry;
-	DIR *directory;
 	int fd;
 
 	do
 		fd = open("/dev/null", O_RDWR);
 	while (fd >= 0 && fd <= STDERR_FILENO);
-	close_fd(&fd);
-	directory = opendir("/proc/self/fd");
-	if (!directory)
-		return;
-	while ((entry = readdir(directory))) {
-		fd = (int)strtol(entry->d_name, NULL, 10);
-		if (fd > STDERR_FILENO && fd != dirfd(directory))
-			close(fd);
-	}
-	closedir(directory);
+	process_close_from(STDERR_FILENO + 1);
 }
 
 size_t process_raise_descriptor_limit(void)

@@ -4,6 +4,7 @@
 
 #include <stddef.h>
 
+void process_close_from(int lowest);
 /* Closes what was inherited beyond the standard descriptors, and opens those that are missing. */
 void process_clean_descriptors(void);
 /* Raises the limit on descriptors as far as it goes, and returns it. */

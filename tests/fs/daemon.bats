@@ -123,6 +123,33 @@ setup() {
 	not is_mounted
 }
 
+# kill_during_write_back [USER]
+kill_during_write_back() {
+	rm "$BACKING/file"
+	mount_gdsfs ${1:+--as "$1"} -o passthrough=no
+	${1:+as_user "$1"} fs-case dirty-transfers "$MNT" "$BACKING" 3>&- &
+	client=$!
+	is_waiting() {
+		[[ -e $BACKING/ready ]] && grep -qs '^State:.D' "/proc/$DAEMON_PID"/task/*/status
+	}
+	wait_until is_waiting
+	kill -KILL "$DAEMON_PID"
+	wait_until --timeout 5 is_gone "$client" || { umount --force "$MNT" && false; }
+	wait_until is_gone "$DAEMON_PID"
+	wait_until not pgrep -x gdsfs-guard
+}
+
+@test "a daemon that is killed while it waits for the kernel leaves nobody hanging" {
+	require_root
+	kill_during_write_back
+}
+
+@test "nor does an ordinary user's, where the FUSE control filesystem is mounted" {
+	require_user_mounts
+	mountpoint -q /sys/fs/fuse/connections || mount -t fusectl none /sys/fs/fuse/connections
+	kill_during_write_back alice
+}
+
 detach_lazily() {
 	if ((EUID == 0)); then umount --lazy "$MNT"; else fusermount3 -uz "$MNT"; fi
 }

@@ -122,6 +122,22 @@ static void dirty_mapping(void)
 	pause();
 }
 
+/* Keeps the daemon waiting for the kernel to write a mapping back, until a transfer fails. */
+static void dirty_transfers(void)
+{
+	int fd = create("file", O_RDWR);
+	char *bytes, *mapped;
+	int buffer = host_buffer(8 * MIB, &bytes);
+
+	MUST(ftruncate(fd, 8 * MIB));
+	mapped = map(fd, 8 * MIB);
+	CHECK(transfer(fd, false, buffer, 8 * MIB, 0) == 8 * MIB);
+	put("ready", "");
+	do
+		memset(mapped, 1, 8 * MIB);
+	while (transfer(fd, false, buffer, 8 * MIB, 0) >= 0);
+}
+
 static void append(void)
 {
 	const int modes[] = {O_WRONLY, O_RDWR};
@@ -241,6 +257,7 @@ const struct fs_case file_cases[] = {
 	{"copy-range", copy_range},
 	{"mapping", mapping},
 	{"dirty-mapping", dirty_mapping},
+	{"dirty-transfers", dirty_transfers},
 	{"append", append},
 	{"direct", direct},
 	{"fresh", fresh},
