@@ -116,12 +116,12 @@ def _large(bench, how):
         _against_peers(bench, f"{label} pass without it", rates, DAEMON)
 
 
-@row("plain-read", "A cached file of up to 1 GiB, by read in pieces of 1 MiB", timeout=400)
+@row("plain-read", "A large cached file, by read in pieces of 1 MiB", timeout=400)
 def plain_read(bench):
     _large(bench, "read")
 
 
-@row("plain-mmap", "A cached file of up to 1 GiB, by a shared mapping", timeout=400)
+@row("plain-mmap", "A large cached file, by a shared mapping", timeout=400)
 def plain_mmap(bench):
     _large(bench, "mmap")
 
