@@ -3,6 +3,7 @@
 #define GDSFS_SUPPORT_CHECK_H
 
 #include "engine/base/util.h"
+#include "tests/support/random.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -56,10 +57,6 @@ void stop_process(pid_t pid);
 /* Whether it has exited, reaped or not. */
 bool is_gone(pid_t pid);
 
-/* A repeatable sequence; `*state` starts as a seed. Returns a number below `limit`. */
-uint64_t random_below(uint64_t *state, uint64_t limit);
-/* $TEST_SEED, or 1. */
-uint64_t test_seed(void);
 bool on_real_gpu(void);
 
 #endif

@@ -10,9 +10,7 @@ DOUBLES=$BUILD/tests/doubles
 setup() {
 	common_setup
 	export CUDA_DOUBLE_DIR=$SCRATCH/gpus FAULT_GATE=$SCRATCH/work/faults DAEMON_PID
-	# ThreadSanitizer looks at a FUSE reply's bytes after writev, when the next request has freed them.
-	echo race:writev >"$SCRATCH/suppressions"
-	TSAN_OPTIONS+=:suppressions=$SCRATCH/suppressions:atexit_sleep_ms=0
+	TSAN_OPTIONS+=:atexit_sleep_ms=0
 	mkdir -m 777 "$CUDA_DOUBLE_DIR"
 	if [[ ${GDSFS_TEST_SANDBOX-} ]]; then
 		mount -t tmpfs -o mode=777 gpus "$CUDA_DOUBLE_DIR"

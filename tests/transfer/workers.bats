@@ -85,9 +85,8 @@ load ../support/helpers
 
 # mount_with_worker MANNER: from a copy of the build that has a bad worker.
 mount_with_worker() {
-	mkdir -p copy/libexec/gdsfs
-	cp -R "$BUILD/lib" copy/
-	cp "$BUILD/libexec/gdsfs/gdsfsd" copy/libexec/gdsfs/
+	mkdir -p copy
+	cp -R "$BUILD/lib" "$BUILD/libexec" copy/
 	cp "$DOUBLES/bad-worker" copy/libexec/gdsfs/gdsfs-worker
 	CUDA_DOUBLE_WORKER=$1 copy/libexec/gdsfs/gdsfsd "$BACKING" "$MNT" -o driver_timeout=300ms 3>&-
 }
