@@ -57,14 +57,15 @@ static void add_copies(struct copy_batch *batch, const struct chunk *chunk)
 	const struct piece *piece = chunk->plan.pieces, *end = piece + chunk->plan.count;
 
 	while (piece < end) {
-		const struct pin_mapping *mapping = piece->mapping;
+		const struct piece *first = piece;
 		CUdeviceptr address = piece_address(piece);
 		char *host = host_side(chunk, piece);
 		uint64_t length = 0;
 
 		do
 			length += copy_length(chunk, piece++);
-		while (piece < end && piece->mapping == mapping &&
+		while (piece < end && piece->mapping == first->mapping &&
+		       piece->range->allocation == first->range->allocation &&
 		       piece_address(piece) == address + length &&
 		       host_side(chunk, piece) == host + length);
 		if (length)
@@ -132,10 +133,12 @@ static CUresult record_event(struct run *run, struct chunk *chunk)
 	return chunk->copied ? CUDA(cuEventRecord, chunk->copied, run->lane->stream) : result;
 }
 
-/* Whether all that is left of the job is a short wait for the link. */
+/* Whether all that is left of the job is a short wait for the link, with a CPU to spend on it. */
 static bool is_nearly_done(struct run *run)
 {
-	return run->in_flight == run->copies.chunks && run->copies.bytes <= SPIN_BYTES_MAX &&
+	uint64_t most = run->engine->jobs < MANY_JOBS ? SPIN_BYTES_MAX : CHUNK_SIZE_MIN;
+
+	return run->in_flight == run->copies.chunks && run->copies.bytes <= most &&
 	       !planner_peek(&run->planner);
 }
 

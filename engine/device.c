@@ -37,9 +37,11 @@ struct engine *engine_create(const struct tuning *tuning, struct pins *pins, str
 {
 	struct engine *engine = calloc(1, sizeof(*engine));
 	uint64_t cpus = cpu_allowance();
-	/* One CPU is left to the jobs' own threads. Each GPU keeps only some of the rest busy. */
-	uint64_t copiers =
-		tuning->threads ? tuning->threads : min_u64(cpus - (cpus >= 4), THREADS_MAX);
+	/* A CPU or two are left to the jobs and the application. One GPU uses only some of the
+	 * rest. */
+	uint64_t copiers = tuning->threads
+				   ? tuning->threads
+				   : min_u64(cpus - (cpus >= 4) - (cpus >= 12), THREADS_MAX);
 
 	if (!engine)
 		return NULL;

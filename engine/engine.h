@@ -17,8 +17,9 @@ struct range {
 	uint64_t file_offset;
 	uint64_t address; /* in the job's device */
 	uint64_t length;
-	uint64_t bytes; /* out: moved, from its start with no gap */
-	int error;	/* out: 0 or -errno */
+	const void *allocation; /* any name for it: the driver takes no copy that spans two */
+	uint64_t bytes;		/* out: moved, from its start with no gap */
+	int error;		/* out: 0 or -errno */
 };
 
 enum dma_policy {

@@ -8,10 +8,10 @@
 /* Threads for I/O that waits on storage, and so the chunks of it that one job keeps in flight. */
 #define WAITING_THREADS 32
 
-/* Each thread has one chunk in hand and one on the link, and two more cover for late wake-ups. */
+/* Each thread has one chunk in hand and one on the link, and a few more cover for late wake-ups. */
 static inline unsigned int cached_chunks_in_flight(const struct tuning *tuning)
 {
-	return 2 * (unsigned int)tuning->threads + 2;
+	return 2 * (unsigned int)tuning->threads + 4;
 }
 
 /* The pieces that travel together. The job's thread owns it, except while a task runs on it. */

@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <linux/mempolicy.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -63,8 +62,17 @@ struct slot *slot_create(uint64_t size, int numa_node)
 	return slot;
 }
 
+void slot_populate(struct slot *slot)
+{
+	if (slot->state != SLOT_NEW)
+		return;
+	madvise(slot->bytes, slot->size, MADV_POPULATE_WRITE);
+	slot->state = SLOT_PAGEABLE;
+}
+
 bool slot_pin(struct slot *slot)
 {
+	slot_populate(slot);
 	if (slot->state == SLOT_PAGEABLE)
 		slot->state = CUDA(cuMemHostRegister, slot->bytes, slot->size, 0) == CUDA_SUCCESS
 				      ? SLOT_PINNED
@@ -158,7 +166,6 @@ void staging_warm(struct staging *staging, unsigned int count)
 		pthread_mutex_unlock(&staging->lock);
 		if (!slot)
 			return;
-		memset(slot->bytes, 0, slot->size); /* outside the driver's lock */
 		slot_pin(slot);
 		staging_put(staging, slot, 0);
 	}

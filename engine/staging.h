@@ -13,6 +13,7 @@ struct slot {
 	char *bytes; /* aligned to a huge page */
 	uint64_t size;
 	enum {
+		SLOT_NEW,
 		SLOT_PAGEABLE,
 		SLOT_PINNED,
 		SLOT_REFUSED
@@ -22,6 +23,8 @@ struct slot {
 
 /* Returns NULL without memory. */
 struct slot *slot_create(uint64_t size, int numa_node);
+/* Gives a new slot its pages, which spares slot_pin doing so under the driver's lock. */
+void slot_populate(struct slot *slot);
 /* These two need a current context; `unpin` is false if that is gone. slot_destroy takes NULL. */
 bool slot_pin(struct slot *slot);
 void slot_destroy(struct slot *slot, bool unpin);

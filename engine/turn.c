@@ -4,8 +4,8 @@
 #include "engine/base/threads.h"
 #include "engine/base/util.h"
 
-/* About 100 MB on a PCIe 5 link: three fillings of the pipeline. */
-#define TURN_NS (2500 * NS_PER_US)
+/* About 200 MB on a PCIe 5 link: six fillings of the pipeline. */
+#define TURN_NS (4 * NS_PER_MS)
 
 struct turn_waiter {
 	pthread_cond_t called;

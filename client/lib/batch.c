@@ -78,6 +78,8 @@ static struct part part_of(struct batch *batch, const struct group *group, struc
 		.canceller = batch->canceller,
 		.memory = &group->memory,
 		.registration = group->key.registration,
+		.entries = batch->ios,
+		.group_of = batch->group_of,
 		.try_mount = group->try_mount,
 		.outcome.reasons = group->reasons,
 	};

@@ -69,6 +69,9 @@ static void add_range(struct draft *draft, struct gdsfs_io *io, const struct sou
 	draft->ios[index] = io;
 	draft->job.ranges[index] = (struct range){
 		source->file, offset, (uintptr_t)io->buffer + io->bytes, .length = length};
+	if (draft->part->group_of)
+		draft->job.ranges[index].allocation =
+			draft->part->group_of[io - draft->part->entries];
 	draft->extents[index] = (struct extent){source->file->fd, &source->info, offset, length};
 	draft->total += length;
 }

@@ -170,7 +170,9 @@ int memory_wait_for_stream(struct device *gpu, void *stream)
 	if (error > 0)
 		error = fail(-EOPNOTSUPP,
 			     "a graph can capture only gdsfs_stream_read and gdsfs_stream_write");
-	if (!error && (result = CUDA(cuStreamSynchronize, stream)) != CUDA_SUCCESS)
+	/* Asking is quicker than waiting, even for an idle stream. */
+	if (!error && CUDA(cuStreamQuery, stream) != CUDA_SUCCESS &&
+	    (result = CUDA(cuStreamSynchronize, stream)) != CUDA_SUCCESS)
 		error = fail(cuda_errno(result), "the stream gives %s", cuda_error_name(result));
 	device_leave(gpu, saved);
 	return error;

@@ -30,6 +30,10 @@ struct part {
 	struct canceller *canceller; /* or NULL */
 	const struct memory *memory;
 	struct registration *registration; /* or NULL */
+	/* If the entries may lie in several allocations: the batch's entries, and the group of
+	 * each. */
+	const struct gdsfs_io *entries;
+	struct group *const *group_of;
 	bool try_mount;
 	bool is_step; /* of a stream-ordered transfer, which reports itself as a whole */
 

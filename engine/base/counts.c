@@ -73,8 +73,8 @@ void report_add(struct gdsfs_report *report, bool write, const struct outcome *o
 	counts->copy_ns += outcome->copy_ns;
 	counts->total_ns += total_ns;
 	counts->latency[latency_bucket(total_ns)]++;
-	for (uint32_t reason = 1; reason < REASON_COUNT; reason++)
-		report->reasons[reason] += (outcome->reasons >> reason) & 1;
+	for (uint64_t left = outcome->reasons & ~UINT64_C(1); left; left &= left - 1)
+		report->reasons[__builtin_ctzll(left)]++;
 }
 
 static void counts_merge(struct gdsfs_counts *sum, const struct gdsfs_counts *part)

@@ -161,7 +161,10 @@ void residency_survey(struct residency *residency, const struct extent *extents,
 						extent->length, budget))
 			to_keep += extent->length;
 	}
-	residency->keep_cached = to_keep > residency->total / 2;
+	/* A few holes are filled, rather than read past for ever. */
+	residency->keep_cached =
+		to_keep > residency->total / 2 ||
+		residency_cached_bytes(residency) > residency->total - residency->total / 16;
 }
 
 void residency_inspect(struct residency *residency, const struct extent *extent)

@@ -87,6 +87,9 @@ static void *serve(void *argument)
 		pool->queued--;
 		pthread_mutex_unlock(&pool->lock);
 		task->run(task);
+		/* Whoever polls for the task's end may be waiting for this very CPU. */
+		if (pool->linger_ns)
+			sched_yield();
 		pthread_mutex_lock(&pool->lock);
 	}
 	pthread_mutex_unlock(&pool->lock);

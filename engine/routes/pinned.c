@@ -4,9 +4,9 @@
 
 /* Smaller pieces are quicker gathered in staging, and the driver may read them by CPU. */
 #define PINNED_PIECE_MIN (32 * KIB)
-/* Each takes 0.6 ms on the link: time enough to wake and to check the next. */
+/* Each takes 0.6 ms on the link, so the queue outlasts a late wake-up. */
 #define PINNED_CHUNK (32 * MIB)
-#define PINNED_CHUNKS 4
+#define PINNED_CHUNKS 8
 
 /* Returns the file's identity, or NULL if the pinned route has nothing to do with it. */
 static const struct stat *identify(struct run *run, const struct engine_file *file, uint64_t length)

@@ -125,6 +125,8 @@ static void read_chunk(struct chunk *chunk)
 	struct span span = span_at(chunk, 0);
 
 	trace_begin("gdsfs staged read");
+	if (chunk->slot)
+		slot_populate(chunk->slot);
 	if (span.count < chunk->plan.count) {
 		for (unsigned int i = 0; i < chunk->plan.count; i += span.count) {
 			span = span_at(chunk, i);

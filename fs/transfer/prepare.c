@@ -8,6 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Openers that take longer than this are waiting for storage, and do not contend. */
+#define OPENER_PATIENCE_NS (3 * NS_PER_MS)
+
 struct draft {
 	struct request *request;
 	struct transfer_message *message;
@@ -76,12 +79,15 @@ static int draft_named_files(struct draft *draft)
 {
 	struct request *request = draft->request;
 	struct gdsfs_files *files = &request->payload.files;
+	struct timespec patience = timespec_of_ns(now_ns() + OPENER_PATIENCE_NS);
+	bool has_turn;
 	struct mount *mount = request->service->mount;
 	int error =
 		request->handle->is_directory ? caller_enter(mount, &request->caller) : -ENOTDIR;
 
 	if (error)
 		return error;
+	has_turn = sem_clockwait(&request->service->openers, CLOCK_MONOTONIC, &patience) == 0;
 	request_reserve_fds(request, files->count);
 	for (uint32_t entry = 0; entry < files->count; entry++) {
 		struct gdsfs_named_range *named = &files->files[entry];
@@ -98,6 +104,8 @@ static int draft_named_files(struct draft *draft)
 		add_file(draft, &file, tree_dirty_inode(mount, &file.info));
 		add_range(draft, &named->range, entry);
 	}
+	if (has_turn)
+		sem_post(&request->service->openers);
 	caller_leave(mount);
 	return 0;
 }

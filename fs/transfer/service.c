@@ -17,6 +17,8 @@
 #define WORKER_PROGRAM "gdsfs-worker"
 /* Enough that a few stuck on slow storage hold nobody else up. */
 #define POOL_THREADS 64
+/* Threads contend for the descriptor table: 16 open no more files than 4, at four times the CPU. */
+#define OPENERS 4
 /* The filesystem leaves a quarter of the descriptors to transfers. */
 #define DESCRIPTOR_DIVISOR 8
 
@@ -133,6 +135,7 @@ int transfers_start(struct mount *mount)
 	service->worker_program_fd = -1;
 	pthread_mutex_init(&service->lock, NULL);
 	pthread_cond_init(&service->worker_gone, NULL);
+	sem_init(&service->openers, 0, OPENERS);
 	TAILQ_INIT(&service->workers);
 	stat("/proc/self/ns/pid", &pid_namespace);
 	service->pid_namespace = pid_namespace.st_ino;

@@ -10,6 +10,7 @@
 #include "fs/status/stats.h"
 #include "fs/transfer/transfer.h"
 
+#include <semaphore.h>
 #include <stdatomic.h>
 
 #define DETAIL_SIZE sizeof(((struct event_message *)NULL)->detail)
@@ -43,6 +44,7 @@ struct transfers {
 	struct holds *holds;
 	atomic_bool stopping;
 	atomic_int prefetches;
+	sem_t openers; /* of files by name */
 	atomic_uint buffer_owner_count;
 	_Atomic uint64_t pin_budget;
 	_Atomic enum gdsfs_reason dma_refusal; /* as far as it can be known without a worker */
