@@ -68,6 +68,7 @@ def load_again(bench, reader, peers, work):
     bench.note(f"{reader.settle(bench.size) / MIB:.0f} MiB are pinned after one load")
     contenders = {
         "link": peers.link,
+        "link, no byte twice": lambda: peers.link(source_size=bench.size),
         "gdsfs": by_new_process,
         "gdsfs, same process, GPU busy": lambda: reader.measure("ioctl", busy=True, **work),
     }

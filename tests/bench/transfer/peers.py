@@ -20,7 +20,7 @@ MANY = sorted({max(CORES // 4, 1), max(CORES // 2, 1), CORES})
 
 # For each kind of work, the settings to try. A chunk is what a thread takes at a time.
 LARGE = [f"threads={threads},chunk={4 * MIB}" for threads in MANY[-2:]]
-LARGE += [f"threads={CORES},chunk={chunk}" for chunk in (MIB // 2, MIB, 2 * MIB)]
+LARGE += [f"threads={CORES},chunk={chunk}" for chunk in (MIB, 2 * MIB, 8 * MIB)]
 UNCACHED = [f"threads={threads},direct=1" for threads in (4, 16)] + ["threads=16"]
 BATCH = [f"threads={threads},chunk={MIB}" for threads in sorted({1, *MANY})]
 SETTINGS = {
@@ -87,10 +87,10 @@ class Peers:
                 bench, bench.size, lambda argv: with_udev_record(bench.data.folder, argv), env
             )
 
-    def link(self):
+    def link(self, source_size=256 * MIB):
         if not self._bench.gpu:
             raise Skip("it needs a GPU")
-        return gigabytes(self.probe.ask(do="link", length=self._bench.size))
+        return gigabytes(self.probe.ask(do="link", chunk=source_size, length=self._bench.size))
 
     def _way(self, name):
         """The peer's process, and what selects it there."""

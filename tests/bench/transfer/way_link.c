@@ -1,11 +1,11 @@
-/* The link's own rate: copies from pinned memory, with no file. */
+/* The link's own rate: copies from pinned memory, with no file. They go round `chunk` bytes. */
 #include "engine/base/util.h"
 #include "tests/bench/transfer/job.h"
 
 #include <errno.h>
 
 /* Large enough that the gaps between copies, which are all queued at once, do not count. */
-#define SOURCE_SIZE (256 * MIB)
+#define COPY_SIZE (256 * MIB)
 
 static struct lane source;
 
@@ -13,14 +13,15 @@ static int link_open(struct job *job)
 {
 	if (!job->device->context)
 		return -ENODEV;
-	lane_prepare(job->device, &source, SOURCE_SIZE);
+	lane_prepare(job->device, &source, align_up(job->chunk, COPY_SIZE));
 	return 0;
 }
 
 static int link_move_all(struct job *job)
 {
-	for (uint64_t at = 0; at < job->length; at += SOURCE_SIZE)
-		lane_send(job->device, &source, at, 0, min_u64(SOURCE_SIZE, job->length - at));
+	for (uint64_t at = 0; at < job->length; at += COPY_SIZE)
+		lane_send(job->device, &source, at, at % align_up(job->chunk, COPY_SIZE),
+			  min_u64(COPY_SIZE, job->length - at));
 	lane_wait(job->device, &source);
 	return 0;
 }
