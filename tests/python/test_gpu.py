@@ -65,10 +65,12 @@ def test_torch_memory_is_reached_by_the_worker_or_says_why_not(mount):
 def test_torch_loads_with_no_memory_but_that_of_the_tensors(folder):
     expected = {str(index): make((2048, 4096), seed=index) for index in range(5)}
     reference.save_file(expected, folder / "a")
+    torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
+    before, reserved = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
     loaded = gdsfs.torch.load_file(folder / "a", 0)
     assert torch.cuda.max_memory_allocated() - before == 160 * MIB
+    assert ALLOCATOR or torch.cuda.max_memory_reserved() - reserved <= 160 * MIB
     assert_same(loaded, expected, "cuda")
     gdsfs.torch.save_file(loaded, folder / "b")
     assert (folder / "b").read_bytes() == (folder / "a").read_bytes()

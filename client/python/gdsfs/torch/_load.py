@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Generator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,11 @@ from ._tensors import Device, layout_of, overlapping, reachable
 
 _CONVERSION_BYTES = 256 << 20  # of temporaries, where load_into cannot read in place
 
+# Of PyTorch's CUDA allocator.
+_ALLOCATOR_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+_SMALL_POOL_BYTES = 1 << 20
+_BLOCK_BYTES = 512
+
 
 class IncompatibleKeys(NamedTuple):
     missing_keys: list[str]
@@ -24,6 +30,21 @@ class IncompatibleKeys(NamedTuple):
 def allocate(stored: Stored, device: torch.device) -> torch.Tensor:
     dtype, shape = layout_of(stored)
     return torch.empty(shape, dtype=dtype, device=device)
+
+
+def _reserve(items: list[Stored], device: torch.device) -> None:
+    """Leaves one free segment in PyTorch's cache, which it then cuts these tensors from.
+
+    Each cudaMalloc, and each import by a mount's worker, holds up the copies that are under way.
+    An allocator that the user has configured may not split segments, so is left alone.
+    """
+    if device.type != "cuda" or any(map(os.environ.get, _ALLOCATOR_SETTINGS)):
+        return
+    lengths = [item.entry.length for item in items if item.entry.length > _SMALL_POOL_BYTES]
+    if len(lengths) > 1:
+        size = sum(length + -length % _BLOCK_BYTES for length in lengths)
+        with contextlib.suppress(torch.cuda.OutOfMemoryError):  # they may yet fit one by one
+            torch.empty(size, dtype=torch.uint8, device=device)
 
 
 def _meter(progress: Progress, checkpoint: Checkpoint, items: Sequence[Stored]) -> Meter:
@@ -43,14 +64,17 @@ def read_tensors(
         layout_of(item)
     stage = reachable(device)
 
+    def allocate_group(group: list[Stored]) -> list[torch.Tensor]:
+        if window == math.inf:  # an iterator reuses the blocks that its caller frees
+            _reserve(group, stage)
+        return [allocate(item, stage) for item in group]
+
     def tensors() -> Generator[tuple[str, torch.Tensor], None, None]:
         if device.type == "meta":
             yield from ((item.entry.name, allocate(item, device)) for item in items)
             return
         with _meter(progress, checkpoint, items) as meter:
-            moved = _pipeline.move(
-                checkpoint.context, items, lambda item: allocate(item, stage), meter, window=window
-            )
+            moved = _pipeline.move(checkpoint.context, items, allocate_group, meter, window=window)
             with contextlib.closing(moved):
                 # A loop's variable would keep each tensor alive until the next had been read.
                 yield from map(lambda pair: (pair[0].entry.name, pair[1].to(device)), moved)  # noqa: C417
@@ -177,7 +201,9 @@ def load_into(
 def _read_in_place(
     context: Context, items: list[Stored], targets: Mapping[str, torch.Tensor], meter: Meter
 ) -> None:
-    moved = _pipeline.move(context, items, lambda item: targets[item.entry.name], meter)
+    moved = _pipeline.move(
+        context, items, lambda group: [targets[item.entry.name] for item in group], meter
+    )
     with contextlib.closing(moved):
         for _, target in moved:
             if not target.is_inference():
@@ -187,10 +213,10 @@ def _read_in_place(
 def _read_and_copy(
     context: Context, items: list[Stored], targets: Mapping[str, torch.Tensor], meter: Meter
 ) -> None:
-    def temporary(item: Stored) -> torch.Tensor:
-        return allocate(item, reachable(targets[item.entry.name].device))
+    def temporaries(group: list[Stored]) -> list[torch.Tensor]:
+        return [allocate(item, reachable(targets[item.entry.name].device)) for item in group]
 
-    moved = _pipeline.move(context, items, temporary, meter, window=_CONVERSION_BYTES)
+    moved = _pipeline.move(context, items, temporaries, meter, window=_CONVERSION_BYTES)
     with contextlib.closing(moved):
         for item, tensor in moved:
             targets[item.entry.name].copy_(tensor)

@@ -54,9 +54,11 @@ def _batches(pairs: Sequence[Moved], write: bool, flags: int) -> list[Batch]:
 
 
 class _Group:
-    def __init__(self, pairs: Iterable[Moved], size: int, write: bool, flags: int) -> None:
-        self.pairs = collections.deque(pairs)
-        self.size = size
+    def __init__(
+        self, items: list[Stored], tensors: Iterable[torch.Tensor], write: bool, flags: int
+    ) -> None:
+        self.pairs = collections.deque(zip(items, tensors, strict=True))
+        self.size = sum(item.entry.length for item in items)
         self.batches = _batches(self.pairs, write, flags)
 
     def drain(self, meter: Meter) -> Iterator[Moved]:
@@ -73,7 +75,7 @@ class _Group:
 def move(
     context: Context,
     items: Sequence[Stored],
-    tensor_for: Callable[[Stored], torch.Tensor],
+    tensors_for: Callable[[list[Stored]], Iterable[torch.Tensor]],
     meter: Meter,
     *,
     write: bool = False,
@@ -82,7 +84,7 @@ def move(
 ) -> Generator[Moved, None, None]:
     """Yields each tensor, in order, once it has moved. Closing the iterator cancels the rest.
 
-    At most `window` bytes, or one tensor, have come from `tensor_for` and not been yielded yet.
+    At most `window` bytes, or one tensor, have come from `tensors_for` and not been yielded yet.
     """
     running: collections.deque[_Group] = collections.deque()
     with _queue.Queue(context._handle) as queue:
@@ -95,8 +97,7 @@ def move(
         for members, size in _groups(items, min(GROUP_BYTES, window / (GROUPS_RUNNING + 1))):
             while running and sum(each.size for each in running) + size > window:
                 yield from finish_oldest().drain(meter)
-            pairs = ((item, tensor_for(item)) for item in members)
-            running.append(_Group(pairs, size, write, flags))
+            running.append(_Group(members, tensors_for(members), write, flags))
             finished = finish_oldest() if len(running) > GROUPS_RUNNING else None
             for batch in running[-1].batches:
                 queue.submit(batch)

@@ -85,8 +85,8 @@ class _Save:
                 for _ in moved:
                     pass
 
-    def _take(self, item: Stored) -> torch.Tensor:
-        return self.tensors.pop(item.entry.name)
+    def _take(self, items: list[Stored]) -> list[torch.Tensor]:
+        return [self.tensors.pop(item.entry.name) for item in items]
 
 
 def save_file(
