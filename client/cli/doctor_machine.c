@@ -82,6 +82,10 @@ static void examine_fusermount(struct report *report)
 		 (statvfs(path, &filesystem) == 0 && (filesystem.f_flag & ST_NOSUID)))
 		report_lacks(report, "fusermount3", "install the system's package fuse3",
 			     "%s is not setuid root, so only root can mount", path);
+	else if (access("/etc/mtab", F_OK) < 0)
+		report_lacks(report, "fusermount3",
+			     "run 'ln -s ../proc/self/mounts /etc/mtab' as root",
+			     "/etc/mtab is missing, so ordinary users cannot unmount");
 	else
 		report_works(report, "fusermount3", "%s lets ordinary users mount", path);
 }
