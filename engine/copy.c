@@ -145,12 +145,12 @@ static bool is_nearly_done(struct run *run)
 void copy_submit(struct run *run, struct chunk_queue *finished)
 {
 	struct copies *copies = &run->copies;
-	struct chunk *chunk, *last = NULL;
+	struct chunk *chunk, *last = STAILQ_FIRST(&copies->ready);
 	struct copy_batch batch;
 	CUresult result;
 	bool at_once;
 
-	if (STAILQ_EMPTY(&copies->ready))
+	if (!last)
 		return;
 	at_once = is_nearly_done(run);
 	/* While the link has enough to do, chunks gather, so that they can go in one call. */

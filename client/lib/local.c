@@ -156,7 +156,7 @@ static int move_own_file(struct draft *draft)
 static int move_named_files(struct draft *draft)
 {
 	struct part *part = draft->part;
-	struct source *sources = malloc(part->count * sizeof(*sources)), *end = sources;
+	struct source *sources = calloc(part->count, sizeof(*sources)), *end = sources;
 
 	if (!sources)
 		return -ENOMEM;
@@ -169,9 +169,9 @@ static int move_named_files(struct draft *draft)
 			add_range(draft, part->ios[i], end++, true);
 	}
 	run_draft(draft, true);
-	while (end-- > sources) {
-		engine_file_release(&end->opened);
-		close(end->opened.fd);
+	for (struct source *source = sources; source < end; source++) {
+		engine_file_release(&source->opened);
+		close(source->opened.fd);
 	}
 	free(sources);
 	return 0;

@@ -41,6 +41,7 @@ static void forget_oldest(struct history *history)
 {
 	struct record *oldest = history->records;
 
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow uthash */
 	HASH_DELETE(hh, history->records, oldest);
 	history->bytes -= oldest->bytes;
 	free(oldest);
@@ -98,6 +99,7 @@ bool history_is_repeat(struct history *history, const struct stat *file, uint64_
 		history->bytes += spacing;
 	}
 	while (history->records &&
+	       /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow uthash */
 	       (history->bytes > budget || HASH_COUNT(history->records) > FILES_MAX))
 		forget_oldest(history);
 	pthread_mutex_unlock(&history->lock);

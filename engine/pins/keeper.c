@@ -158,6 +158,7 @@ static void sweep_windows(struct pins *pins, struct pinned_file *file, bool dele
 		if (deleted ||
 		    (!window->held && !window->wanted && now - window->used_ns > expiry)) {
 			window_let_go(pins, window);
+			/* NOLINTNEXTLINE(clang-analyzer-*): it cannot follow uthash */
 			HASH_DELETE(hh, file->windows, window);
 			free(window);
 		}

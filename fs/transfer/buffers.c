@@ -69,6 +69,7 @@ static void forget_buffer(struct transfers *service, struct buffer *buffer)
 {
 	struct buffer_owner *owner = buffer->owner;
 
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow uthash */
 	HASH_DELETE(hh, service->buffers, buffer);
 	LIST_REMOVE(buffer, link);
 	buffer->worker->buffers--;

@@ -56,6 +56,7 @@ static uint64_t held_within(const struct hold *hold, uint64_t start, uint64_t en
 
 	end = min_u64(end, (uint64_t)hold->version.st_size);
 	LIST_FOREACH(span, &hold->spans, link) {
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow the list */
 		uint64_t from = max_u64(span->offset, start);
 
 		bytes += max_u64(min_u64(span->offset + span->length, end), from) - from;
@@ -147,6 +148,7 @@ static void sweep_hold(struct holds *holds, struct hold *hold, bool touch)
 	clip_spans(holds, hold);
 	LIST_FOREACH(span, &hold->spans, link)
 		if (changed || (touch && !span->locked))
+			/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow the list */
 			load(hold, span);
 	if (changed)
 		settle(holds, hold);

@@ -297,7 +297,8 @@ static void sleep_until_news(struct transfers *service, struct watch_list *list)
 			list->timeout_ms = REAP_TICK_MS;
 	}
 	pthread_mutex_unlock(&service->lock);
-	if (poll(list->fds, list->count, list->timeout_ms) > 0 && list->fds[0].revents)
+	if (poll(list->fds, list->count, list->timeout_ms) > 0 && list->count &&
+	    list->fds[0].revents)
 		eventfd_read(service->wake_fd, &count);
 	pthread_mutex_lock(&service->lock);
 }
