@@ -281,6 +281,7 @@ void node_place(struct nodes *nodes, struct node *node, struct place *place)
 		node->parent->holds++;
 		*(char *)mempcpy(place->name, node->name, length) = '\0';
 	}
+	place->named_ns = node->named_ns;
 	place->moves = node->moves;
 	place->is_open = node->opened;
 	place->name_may_be_cached = node->name_cached && now < node->named_ns + CACHE_LIFE_NS;

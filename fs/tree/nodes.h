@@ -112,6 +112,7 @@ void node_close(struct nodes *nodes, struct node *node);
 struct place {
 	struct node *parent; /* held until node_drop; NULL if the node has no name */
 	char name[1025];     /* the longest that FUSE passes on */
+	uint64_t named_ns;
 	uint16_t moves;
 	bool is_open;
 	bool name_may_be_cached;

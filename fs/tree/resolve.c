@@ -16,6 +16,7 @@
 
 #define FUSE_MAGIC 0x65735546
 #define CHECKED_LEVELS_MAX 256
+#define RETRY_LIFE_NS NS_PER_S
 
 static enum filesystem filesystem_of(int fd)
 {
@@ -189,7 +190,8 @@ static bool name_has_changed(struct mount *mount, struct node *node, const struc
 	return changed && !node_has_left(nodes, node, place);
 }
 
-static bool path_has_changed(struct mount *mount, struct node *node)
+/* Trusts the names that have been looked up since `trusted_ns`. */
+static bool path_has_changed(struct mount *mount, struct node *node, uint64_t trusted_ns)
 {
 	struct nodes *nodes = &mount->tree->nodes;
 	struct node *held = NULL;
@@ -200,8 +202,10 @@ static bool path_has_changed(struct mount *mount, struct node *node)
 		struct place place;
 
 		node_place(nodes, node, &place);
-		changed = place.alias_may_be_cached || (place.parent && place.name_may_be_cached &&
-							name_has_changed(mount, node, &place));
+		if (place.named_ns < trusted_ns)
+			changed = place.alias_may_be_cached ||
+				  (place.parent && place.name_may_be_cached &&
+				   name_has_changed(mount, node, &place));
 		node_drop(nodes, held);
 		node = held = place.parent;
 	}
@@ -209,51 +213,67 @@ static bool path_has_changed(struct mount *mount, struct node *node)
 	return changed;
 }
 
-/* Returns whether the thread was being waited for, and ends the wait if asked. */
-static bool find_retry(struct retries *retries, pid_t thread, bool end)
+/* Returns the thread's entry, or one that is all zero, and frees its slot if asked. */
+static struct retry find_retry(fuse_req_t request, bool end)
 {
-	uint64_t now = now_ns();
-	bool found = false;
+	struct retries *retries = &tree_of(request)->retries;
+	uint64_t expired_ns = now_ns() - RETRY_LIFE_NS;
+	struct retry found = {0};
 
-	if (now >= retries->until_ns)
-		return false;
+	if (retries->latest_ns <= expired_ns)
+		return found;
 	pthread_mutex_lock(&retries->lock);
-	for (struct retry *slot = retries->slots; !found && slot < retries->slots + RETRY_SLOTS;
-	     slot++) {
-		found = slot->thread == thread && now < slot->until_ns;
-		if (found && end)
-			slot->until_ns = 0;
+	for (struct retry *slot = retries->slots; slot < retries->slots + RETRY_SLOTS; slot++) {
+		if (slot->thread == fuse_req_ctx(request)->pid && slot->since_ns > expired_ns) {
+			found = *slot;
+			slot->since_ns = end ? 0 : slot->since_ns;
+			break;
+		}
 	}
 	pthread_mutex_unlock(&retries->lock);
 	return found;
 }
 
-static void expect_retry(struct retries *retries, pid_t thread)
+/* Takes the thread's own slot, or else the oldest. Those outside the pid namespace all count as 0.
+ */
+static void add_retry(fuse_req_t request, bool for_path)
 {
-	struct retry *oldest = retries->slots;
+	struct retries *retries = &tree_of(request)->retries;
+	pid_t thread = fuse_req_ctx(request)->pid;
+	struct retry *chosen = retries->slots;
 
 	pthread_mutex_lock(&retries->lock);
-	for (struct retry *slot = retries->slots; slot < retries->slots + RETRY_SLOTS; slot++)
-		if (slot->until_ns < oldest->until_ns)
-			oldest = slot;
-	*oldest = (struct retry){.thread = thread, .until_ns = now_ns() + NS_PER_S};
-	retries->until_ns = oldest->until_ns;
+	for (struct retry *slot = retries->slots; slot < retries->slots + RETRY_SLOTS; slot++) {
+		if (thread && slot->thread == thread) {
+			chosen = slot;
+			break;
+		}
+		if (slot->since_ns < chosen->since_ns)
+			chosen = slot;
+	}
+	*chosen = (struct retry){.thread = thread, .for_path = for_path, .since_ns = now_ns()};
+	retries->latest_ns = chosen->since_ns;
 	pthread_mutex_unlock(&retries->lock);
+}
+
+void expect_repetition(fuse_req_t request)
+{
+	add_retry(request, false);
 }
 
 bool is_repeated_request(fuse_req_t request)
 {
-	return find_retry(&tree_of(request)->retries, fuse_req_ctx(request)->pid, false);
+	return find_retry(request, false).since_ns;
 }
 
 int node_check_path(fuse_req_t request, struct node *node)
 {
-	struct tree *tree = tree_of(request);
-	pid_t thread = fuse_req_ctx(request)->pid;
+	struct retry retry = find_retry(request, true);
 
-	if (tree->immutable || find_retry(&tree->retries, thread, true) ||
-	    !path_has_changed(mount_of(request), node))
+	if (tree_of(request)->immutable || retry.for_path ||
+	    !path_has_changed(mount_of(request), node,
+			      retry.since_ns ? retry.since_ns : UINT64_MAX))
 		return 0;
-	expect_retry(&tree->retries, thread);
+	add_retry(request, true);
 	return -ESTALE;
 }

@@ -9,14 +9,17 @@
 
 #define RETRY_SLOTS 64
 
-/* The threads that were told ESTALE, and whose system call the kernel is therefore repeating. */
+/* A thread that was told ESTALE, and whose system call the kernel is therefore repeating. */
+struct retry {
+	pid_t thread;
+	bool for_path;	   /* told by node_check_path */
+	uint64_t since_ns; /* 0 if the slot is free */
+};
+
 struct retries {
-	pthread_mutex_t lock; /* guards all that follows */
-	struct retry {
-		pid_t thread;
-		uint64_t until_ns;
-	} slots[RETRY_SLOTS];
-	_Atomic uint64_t until_ns; /* the latest of them, also read without the lock */
+	pthread_mutex_t lock; /* guards the slots */
+	struct retry slots[RETRY_SLOTS];
+	_Atomic uint64_t latest_ns;
 };
 
 /* Fills in what sighting->fd refers to. `near` is the node or its parent, or NULL. */
@@ -37,6 +40,8 @@ int node_open(struct mount *mount, struct node *node);
  * working directory does.
  */
 int node_check_path(fuse_req_t request, struct node *node);
+/* Call it before any other reply of ESTALE. */
+void expect_repetition(fuse_req_t request);
 bool is_repeated_request(fuse_req_t request);
 
 #endif

@@ -36,6 +36,8 @@ int visit_open(struct visit *visit, fuse_req_t request, fuse_ino_t inode)
 	int error = node_open(mount, node);
 
 	*visit = (struct visit){.request = request, .mount = mount, .fd = -1};
+	if (error == -ESTALE)
+		expect_repetition(request);
 	if (error)
 		return error;
 	visit->node = node;

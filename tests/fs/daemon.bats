@@ -179,14 +179,17 @@ detach_lazily() {
 }
 
 @test "storage that does not answer holds up only its own callers" {
-	mkdir slow "$BACKING/slow"
+	mkdir -p slow/{1..30} "$BACKING/slow"
 	mount_gdsfs --backing "$PWD/slow" --at "$BACKING/slow"
 	slow=$DAEMON_PID
 	mount_gdsfs
-	ls "$MNT/slow"
+	for name in {1..30}; do
+		exec {folder}<"$MNT/slow/$name"
+		folders+=("$folder")
+	done
 	kill -STOP "$slow"
-	for i in {1..30}; do
-		stat "$MNT/slow/$i" 2>/dev/null 3>&- &
+	for folder in "${folders[@]}"; do
+		stat -f "/proc/self/fd/$folder" >/dev/null 3>&- &
 	done
 	has_threads() {
 		(($(grep -rx --include=comm gdsfs-fuse "/proc/$DAEMON_PID/task" | wc -l) > $1))
