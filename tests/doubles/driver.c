@@ -112,6 +112,15 @@ CASE(a_copy_checks_its_allocation_and_its_registration, ON_GPU)
 	munmap(host, SIZE);
 }
 
+CASE(a_copy_may_not_span_adjacent_allocations, ON_GPU)
+{
+	struct buffer *source = buffer_of(MEMORY_PINNED, SIZE), *pair[2];
+
+	buffers_adjacent(MEMORY_POOL, SIZE / 2, pair);
+	expect_equal(gpu()->cuMemcpyHtoDAsync(address_of(pair[0]), source->pointer, SIZE, NULL),
+		     CUDA_ERROR_INVALID_VALUE);
+}
+
 CASE(a_pinned_source_is_read_when_its_copy_runs, ON_GPU)
 {
 	struct buffer *source = buffer_of(MEMORY_PINNED, SIZE), *target = buffer_create(SIZE);

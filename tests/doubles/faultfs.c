@@ -149,6 +149,9 @@ static void *start(struct fuse_conn_info *connection, struct fuse_config *config
 	(void)connection;
 	config->attr_timeout = config->entry_timeout = config->negative_timeout = 0;
 	config->use_ino = 1;
+	/* As a network filesystem does, an open keeps the cache of a file that has not changed. */
+	config->auto_cache = config->ac_attr_timeout_set = 1;
+	config->ac_attr_timeout = 0;
 	return NULL;
 }
 

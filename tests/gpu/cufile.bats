@@ -13,7 +13,8 @@ describe_disk_to_udev() {
 	require_root
 	mount -t tmpfs run /run
 	mkdir -p /run/udev/data
-	printf 'E:ID_FS_USAGE=filesystem\nE:ID_FS_TYPE=%s\n' "$(findmnt -no FSTYPE -T "$BACKING")" >"$record"
+	printf 'E:ID_FS_USAGE=filesystem\nE:ID_FS_TYPE=%s\n' \
+		"$(findmnt -no FSTYPE -T "$BACKING")" >"$record"
 }
 
 mount_with_real_cufile() {

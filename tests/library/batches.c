@@ -110,6 +110,45 @@ CASE(a_bad_entry_fails_alone_and_gives_the_batch_its_error, ON_BOTH)
 	expect_buffer(buffer);
 }
 
+/* The two entries follow each other in the file and in memory, and yet need a copy each. */
+static void move_across(const struct session *session, struct gdsfs_file *handle,
+			struct buffer *pair[2], uint64_t length)
+{
+	uint64_t at = pair[0]->size - length;
+	struct gdsfs_io ios[] = {
+		{.file = handle, .buffer = pair[0]->pointer + at, .length = length},
+		{.file = handle, .buffer = pair[1]->pointer, .length = length, .offset = length},
+	};
+
+	note("memory %d, %d bytes", pair[0]->memory, (int)length);
+	expect_error(gdsfs_write_batch(session->context, ios, 2, NULL, 0, NULL),
+		     2 * (int64_t)length);
+	model_write(session->file, pair[0], at, 0, length);
+	model_write(session->file, pair[1], 0, length, length);
+	expect_file(session->file);
+	file_scramble(session->file, session->file->fd, 0, 2 * length);
+	expect_error(gdsfs_read_batch(session->context, ios, 2, NULL, 0, NULL),
+		     2 * (int64_t)length);
+	model_read(session->file, pair[0], at, 0, length);
+	model_read(session->file, pair[1], 0, length, length);
+	expect_buffer(pair[0]);
+	expect_buffer(pair[1]);
+}
+
+CASE(neighbouring_entries_may_lie_in_adjacent_allocations, ON_GPU)
+{
+	struct session session = session_of(0);
+
+	for (enum memory memory = MEMORY_GPU; memory <= MEMORY_POOL; memory++) {
+		struct buffer *pair[2];
+
+		buffers_adjacent(memory, 256 * KIB, pair);
+		move_across(&session, session.plain, pair, 100);
+		move_across(&session, session.plain, pair, 256 * KIB);
+		move_across(&session, session.mounted, pair, 256 * KIB);
+	}
+}
+
 #define NAMES 300
 
 static void read_by_names(struct gdsfs_context *context, const char *folder, struct file **files,

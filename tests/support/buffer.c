@@ -182,14 +182,36 @@ struct buffer *buffer_bare(enum memory memory, uint64_t size)
 	return buffer;
 }
 
+static struct buffer *give_model(struct buffer *buffer)
+{
+	buffer->model = malloc(buffer->size);
+	expect(buffer->model);
+	buffer_scramble(buffer, 0, buffer->size);
+	return buffer;
+}
+
 struct buffer *buffer_of(enum memory memory, uint64_t size)
 {
-	struct buffer *buffer = buffer_bare(memory, size);
+	return give_model(buffer_bare(memory, size));
+}
 
-	buffer->model = malloc(size);
-	expect(buffer->model);
-	buffer_scramble(buffer, 0, size);
-	return buffer;
+/* An allocator goes up or down in order, once it has filled its holes. */
+void buffers_adjacent(enum memory memory, uint64_t size, struct buffer *pair[2])
+{
+	struct buffer *last = buffer_bare(memory, size);
+
+	for (int attempt = 0; attempt < 200; attempt++) {
+		struct buffer *next = buffer_bare(memory, size);
+		bool upwards = next->pointer == last->pointer + size;
+
+		if (upwards || next->pointer + size == last->pointer) {
+			pair[!upwards] = give_model(last);
+			pair[upwards] = give_model(next);
+			return;
+		}
+		last = next;
+	}
+	fail("the allocator leaves a gap between any two allocations");
 }
 
 struct buffer *buffer_create(uint64_t size)

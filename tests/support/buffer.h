@@ -41,6 +41,8 @@ uint64_t fresh_seed(void);
 /* Buffers last until the end of the case. A bare one is untouched, and has no model. */
 struct buffer *buffer_of(enum memory memory, uint64_t size);
 struct buffer *buffer_bare(enum memory memory, uint64_t size);
+/* Two allocations, of which the second starts where the first ends. */
+void buffers_adjacent(enum memory memory, uint64_t size, struct buffer *pair[2]);
 /* Of test_memory. */
 struct buffer *buffer_create(uint64_t size);
 void buffer_free(struct buffer *buffer);

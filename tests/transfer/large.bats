@@ -10,7 +10,8 @@ load ../support/helpers
 }
 
 @test "one call reads more than 4 GiB into host memory, and one writes as much" {
-	[[ $GDSFS_TEST_GPU || ${TEST_LARGE-} ]] || skip "takes 4 GiB of memory and of disk: set TEST_LARGE=1"
+	[[ $GDSFS_TEST_GPU || ${TEST_LARGE-} ]] ||
+		skip "takes 4 GiB of memory and of disk: set TEST_LARGE=1"
 	mount_gdsfs
 	cases ioctl-cases --host one_call_reads_4_gib_and_a_byte --gpu one_call_writes_4_gib_and_a_byte
 }

@@ -21,9 +21,12 @@ small_disk() {
 @test "the kernel's own cache of the mount stays right, without passthrough too" {
 	mount_gdsfs -o passthrough=no
 	cases ioctl-cases read_stat_and_mmap_on_the_mount_see_a_write \
-		a_longer_file_is_seen_without_a_stat earlier_stores_to_a_mapping_neither_undo_a_write_nor_get_lost \
-		a_read_sees_stores_to_a_shared_mapping a_read_by_name_sees_stores_to_a_shared_mapping \
-		an_append_ignores_its_offset_and_keeps_its_order setxattr_writes_a_range_or_appends_it
+		a_longer_file_is_seen_without_a_stat \
+		earlier_stores_to_a_mapping_neither_undo_a_write_nor_get_lost \
+		a_read_sees_stores_to_a_shared_mapping \
+		a_read_by_name_sees_stores_to_a_shared_mapping \
+		an_append_ignores_its_offset_and_keeps_its_order \
+		setxattr_writes_a_range_or_appends_it
 }
 
 @test "a user's write fills a disk only as far as that user may" {
