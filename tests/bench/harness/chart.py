@@ -19,7 +19,7 @@ PANELS = [
     ("checkpoint", 0, "Cached checkpoint into PyTorch, first load"),
     ("dataloader", 0, "Small files into PyTorch"),
 ]
-LIMITS = {"link", "link, no byte twice", "fio", "backing directory"}
+LIMITS = {"link", "link, from page cache", "link, no byte twice", "fio", "backing directory"}
 OURS, PEER, LIMIT = "#1f6feb", "#8c959f", "#d0d7de"
 PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, LINE = 460, 205, 205, 19
 

@@ -37,7 +37,8 @@ struct way {
 	void (*close)(struct job *job); /* also after a failed open; may be NULL */
 };
 
-extern const struct way link_way, ioctl_way, library_way, pread_way, cufile_way, kvikio_way;
+extern const struct way link_way, mapped_way, ioctl_way, library_way, pread_way, cufile_way,
+	kvikio_way;
 
 /* A part of an entry. */
 struct span {

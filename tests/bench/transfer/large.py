@@ -69,6 +69,7 @@ def load_again(bench, reader, peers, work):
     contenders = {
         "link": peers.link,
         "link, no byte twice": lambda: peers.link(source_size=bench.size),
+        "link, from page cache": lambda: peers.probe.measure(do="mapped", **work),
         "gdsfs": by_new_process,
         "gdsfs, same process, GPU busy": lambda: reader.measure("ioctl", busy=True, **work),
     }

@@ -25,7 +25,7 @@ struct probe {
 	struct json_object *answer;
 };
 
-static const struct way *const ways[] = {&link_way,  &ioctl_way,  &library_way,
+static const struct way *const ways[] = {&link_way,  &mapped_way, &ioctl_way, &library_way,
 					 &pread_way, &cufile_way, &kvikio_way};
 
 /* A member that is absent reads as 0, or as the empty string. */
