@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import functools
+import itertools
 import os
 import shutil
 import signal
@@ -157,7 +158,7 @@ def _million_files(bench):
 
 
 def _walk_million(bench, root, user):
-    """Returns the seconds for each tenth, and the bytes by which the daemon grew."""
+    """Returns the seconds for each tenth, and the daemon's MiB before and after each."""
     limit = ["prlimit", f"--nofile={DESCRIPTOR_LIMIT}"]
     become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"] if user else []
     daemon = bench.build / "libexec/gdsfs/gdsfsd"
@@ -166,15 +167,15 @@ def _walk_million(bench, root, user):
         process = bench.start([*limit, *become, daemon, root, scratch, "--foreground"])
         try:
             _await_mount(process, scratch)
-            before = resident_mib(process.pid)
-            seconds = []
+            seconds, sizes = [], [resident_mib(process.pid)]
             for part in range(10):
                 command = [*become, bench.program("plain"), "walk", f"{scratch}/part{part}"]
                 result = bench.run_json(command, timeout=300)
                 if result["files"] != FOLDERS * FOLDER_FILES // 10:
                     raise BenchError(f"part {part} had {result['files']} files")
                 seconds.append(result["seconds"])
-            return seconds, (resident_mib(process.pid) - before) * 2**20
+                sizes.append(resident_mib(process.pid))
+            return seconds, sizes
         finally:
             os.kill(process.pid, signal.SIGTERM)
             process.close(grace=60)
@@ -203,7 +204,10 @@ def plain_million(bench):
 
     contenders = {name: functools.partial(run, name) for name in users}
     bench.compare("a million files", "files/s", contenders, repeats=1, warm_ups=0)
-    for name, (seconds, growth) in walks.items():
-        bench.target(f"{name}: daemon bytes for each file", growth / count, at_most=300)
+    for name, (seconds, sizes) in walks.items():
+        bench.note(f"{name}: the daemon grew from {sizes[0]:.1f} to {sizes[-1]:.1f} MiB")
+        # The total would flatter it if the kernel has forgotten inodes on the way.
+        growth = max(after - before for before, after in itertools.pairwise(sizes)) * 2**20
+        bench.target(f"{name}: daemon bytes a file, worst tenth", growth / (count / 10), None, 300)
         ratio = sum(seconds[5:]) / sum(seconds[:5])
         bench.target(f"{name}: time for the second half, of the first", ratio, at_most=1.25)
