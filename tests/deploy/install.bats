@@ -109,7 +109,7 @@ installer() {
 @test "without FUSE and a GPU, the demo says so and reads in process" {
 	require_root
 	make_file "$BACKING/file" 1M
-	cp "$ROOT/mount-helpers/demo" .
+	install -m 755 "$ROOT/mount-helpers/demo" .
 	mknod -m 600 closed c 10 229
 	run -0 unshare --mount bash -c \
 		'mount --bind closed /dev/fuse && CUDA_VISIBLE_DEVICES= as_user alice ./demo gdsfs "$BACKING"'
