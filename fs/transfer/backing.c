@@ -2,6 +2,7 @@
 #include "fs/transfer/backing.h"
 
 #include "engine/base/fd.h"
+#include "fs/transfer/kept.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -39,9 +40,14 @@ static int open_by_handle(struct request *request, bool write, struct backing_fi
 		return -EISDIR;
 	if (access != O_RDWR && access != (write ? O_WRONLY : O_RDONLY))
 		return -EBADF;
+	fd = write ? -1 : kept_duplicate(request);
+	if (fd >= 0)
+		return fd;
 	fd = reopen_as_caller(request, handle->fd, flags);
 	if (fd == -EACCES || fd == -EPERM)
 		fd = fd_reopen(handle->fd, flags);
+	if (fd >= 0 && !write)
+		kept_offer(request, fd);
 	/* An ordinary user's daemon has no other way, and its worker gains nothing by this one. */
 	if (fd == -EACCES && request->caller.uid == request->service->mount->owner &&
 	    !(fcntl(handle->fd, F_GETFL) & O_DIRECT)) {

@@ -239,9 +239,8 @@ void buffers_unregister(struct request *request)
 		request_finish(request, -ENOENT);
 }
 
-void transfers_forget_handle(struct mount *mount, const struct handle *handle)
+void buffers_forget_handle(struct transfers *service, const struct handle *handle)
 {
-	struct transfers *service = mount->transfers;
 	struct buffer_owner *owner;
 
 	if (!service->buffer_owner_count)

@@ -198,7 +198,7 @@ static void describe_gpu(const struct transfers *service, FILE *out)
 	      out);
 }
 
-static void describe_compat_routes(const struct transfers *service, FILE *out, bool in_memory)
+static void describe_compat_routes(const struct transfers *service, FILE *out)
 {
 	const struct config *config = config_of(service);
 
@@ -213,7 +213,8 @@ static void describe_compat_routes(const struct transfers *service, FILE *out, b
 	fputs("staged available\n", out);
 	if (!config->tuning.direct_io)
 		fputs("direct unavailable: direct_io is off\n", out);
-	else if (in_memory || has_happened(service, GDSFS_REASON_NO_DIRECT_IO))
+	else if (service->storage == STORAGE_MEMORY ||
+		 has_happened(service, GDSFS_REASON_NO_DIRECT_IO))
 		write_reason(service, out, "direct unavailable", GDSFS_REASON_NO_DIRECT_IO);
 	else
 		fputs("direct available\n", out);
@@ -238,14 +239,11 @@ static void describe_ring(const struct transfers *service, FILE *out)
 void transfers_describe(struct mount *mount, uid_t reader, FILE *out)
 {
 	struct transfers *service = mount->transfers;
-	int root = tree_open_path(mount, FUSE_ROOT_ID);
-	bool in_memory = root >= 0 && storage_kind_of(root) == STORAGE_MEMORY;
 	char why_not[256];
 
-	close_fd(&root);
 	pthread_mutex_lock(&service->lock);
 	describe_dma(service, reader, out);
-	describe_compat_routes(service, out, in_memory);
+	describe_compat_routes(service, out);
 	describe_ring(service, out);
 	describe_gpu(service, out);
 	pthread_mutex_unlock(&service->lock);

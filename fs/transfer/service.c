@@ -3,7 +3,9 @@
 
 #include "engine/base/fd.h"
 #include "engine/base/machine.h"
+#include "fs/transfer/buffers.h"
 #include "fs/transfer/holds.h"
+#include "fs/transfer/kept.h"
 #include "fs/transfer/workers.h"
 
 #include <errno.h>
@@ -79,6 +81,15 @@ static void apply_settings(struct transfers *service)
 	service->dma_refusal = worth_trying ? GDSFS_REASON_NONE : GDSFS_REASON_NO_GPUDIRECT;
 }
 
+static enum storage_kind storage_of_root(struct mount *mount)
+{
+	int root = tree_open_path(mount, FUSE_ROOT_ID);
+	enum storage_kind kind = root < 0 ? STORAGE_LOCAL : storage_kind_of(root);
+
+	close_fd(&root);
+	return kind;
+}
+
 static int open_worker_program(struct transfers *service)
 {
 	char path[PATH_MAX + sizeof(WORKER_PROGRAM)];
@@ -108,6 +119,7 @@ void transfers_destroy(struct mount *mount)
 	thread_pool_destroy(service->invalidators);
 	thread_pool_destroy(service->loaders);
 	holds_destroy(service->holds);
+	kept_forget_all(service);
 	history_destroy(service->history);
 	while (!SLIST_EMPTY(&service->users)) {
 		struct user *user = SLIST_FIRST(&service->users);
@@ -139,6 +151,7 @@ int transfers_start(struct mount *mount)
 	TAILQ_INIT(&service->workers);
 	stat("/proc/self/ns/pid", &pid_namespace);
 	service->pid_namespace = pid_namespace.st_ino;
+	service->storage = storage_of_root(mount);
 	getrlimit(RLIMIT_NOFILE, &descriptors);
 	service->descriptor_share = descriptors.rlim_cur / DESCRIPTOR_DIVISOR;
 	apply_settings(service);
@@ -184,6 +197,12 @@ void transfers_stop(struct mount *mount)
 	while (any_request_is_left(service))
 		cond_wait_until(&service->worker_gone, &service->lock, now_ns() + NS_PER_MS);
 	pthread_mutex_unlock(&service->lock);
+}
+
+void transfers_forget_handle(struct mount *mount, const struct handle *handle)
+{
+	buffers_forget_handle(mount->transfers, handle);
+	kept_forget(mount->transfers, handle);
 }
 
 void transfers_reloaded(struct mount *mount)

@@ -2,6 +2,7 @@
 #ifndef GDSFS_TRANSFER_SERVICE_H
 #define GDSFS_TRANSFER_SERVICE_H
 
+#include "engine/base/machine.h"
 #include "engine/base/parse.h"
 #include "engine/base/threads.h"
 #include "engine/protocol.h"
@@ -33,6 +34,7 @@ struct transfers {
 	struct mount *mount;
 	uint64_t mount_id;
 	uint64_t pid_namespace;
+	enum storage_kind storage; /* of the backing directory's root */
 	uint64_t descriptor_share; /* for one user's reads by name, and for all held files */
 	int worker_program_fd;	   /* opened at the start, so that an upgrade does not swap it */
 	int wake_fd;		   /* of the supervisor */
@@ -58,6 +60,7 @@ struct transfers {
 	uint64_t next_serial;
 	struct buffer *buffers;
 	LIST_HEAD(, buffer_owner) buffer_owners;
+	struct kept_file *kept_files;
 	struct pinned_file *pinned_files;
 	uint64_t held_bytes;
 	uint64_t reasons_logged;

@@ -1,0 +1,73 @@
+/* Keeps one reading descriptor for each open file of a remote backing filesystem. */
+#include "fs/transfer/kept.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <uthash.h>
+
+/* Guarded by the service's lock. */
+struct kept_file {
+	const struct handle *handle;
+	const struct user *user; /* no other user's worker may share it */
+	int fd;
+	UT_hash_handle hh;
+};
+
+int kept_duplicate(const struct request *request)
+{
+	struct transfers *service = request->service;
+	struct kept_file *kept;
+	int fd = -1;
+
+	if (service->storage != STORAGE_REMOTE)
+		return fd;
+	pthread_mutex_lock(&service->lock);
+	HASH_FIND_PTR(service->kept_files, &request->handle, kept);
+	if (kept && kept->user == request->user)
+		fd = fcntl(kept->fd, F_DUPFD_CLOEXEC, 0);
+	pthread_mutex_unlock(&service->lock);
+	return fd;
+}
+
+void kept_offer(const struct request *request, int fd)
+{
+	struct transfers *service = request->service;
+	struct kept_file *kept = service->storage == STORAGE_REMOTE ? malloc(sizeof(*kept)) : NULL,
+			 *other;
+
+	if (!kept)
+		return;
+	*kept = (struct kept_file){request->handle, request->user, .fd = -1};
+	pthread_mutex_lock(&service->lock);
+	HASH_FIND_PTR(service->kept_files, &request->handle, other);
+	if (!other && HASH_COUNT(service->kept_files) < service->descriptor_share / 2)
+		kept->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	if (kept->fd >= 0)
+		HASH_ADD_PTR(service->kept_files, handle, kept);
+	else
+		free(kept);
+	pthread_mutex_unlock(&service->lock);
+}
+
+void kept_forget(struct transfers *service, const struct handle *handle)
+{
+	struct kept_file *kept;
+
+	if (service->storage != STORAGE_REMOTE)
+		return;
+	pthread_mutex_lock(&service->lock);
+	HASH_FIND_PTR(service->kept_files, &handle, kept);
+	if (kept)
+		HASH_DELETE(hh, service->kept_files, kept);
+	pthread_mutex_unlock(&service->lock);
+	if (kept)
+		close(kept->fd);
+	free(kept);
+}
+
+void kept_forget_all(struct transfers *service)
+{
+	while (service->kept_files)
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow uthash */
+		kept_forget(service, service->kept_files->handle);
+}
