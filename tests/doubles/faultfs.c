@@ -8,6 +8,7 @@
  *   flaky*     one read in 50 fails
  *   nodirect*  O_DIRECT is refused
  *   nosync*    fsync fails
+ *   frozen*    its times never change, as within one tick
  *   later*     it answers as a later gdsfs that offers none of today's features
  *   mute*      it offers them all, and then knows no request
  *
@@ -46,9 +47,13 @@ static bool is_named(const char *path, const char *prefix)
 
 static int get_attributes(const char *path, struct stat *st, struct fuse_file_info *file)
 {
-	if (file)
-		return status_of(fstat((int)file->fh, st));
-	return status_of(fstatat(directory, path + 1, st, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW));
+	int status = status_of(
+		file ? fstat((int)file->fh, st)
+		     : fstatat(directory, path + 1, st, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW));
+
+	if (is_named(path, "frozen"))
+		st->st_mtim = st->st_ctim = (struct timespec){.tv_sec = 1};
+	return status;
 }
 
 static int create_file(const char *path, mode_t mode, struct fuse_file_info *file)

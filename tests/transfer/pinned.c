@@ -114,7 +114,7 @@ static void write_by_transfer(struct file *file, int fd)
 	checked_write(file->fd, file, buffer_create(MIB), 0, 4 * KIB + 1, MIB);
 }
 
-/* Its times are put back, as if within one tick, and it is cached again before the next read. */
+/* Its modification time is put back, and it is cached again before the next read. */
 static void change_and_read(const char *name, void (*change)(struct file *, int), bool behind)
 {
 	struct file *file = file_create(SIZE);

@@ -191,6 +191,22 @@ CASE(a_pinned_remote_file_shows_another_nodes_write_at_the_next_open, ON_GPU)
 	checked_read(file_open(file, O_RDONLY), file, buffer, 0, 0, 2 * MIB);
 }
 
+/* Neither size nor times tell of the change, so only a look at the pinned pages can. */
+CASE(replaced_pages_are_noticed_within_one_timestamp_tick, ON_GPU)
+{
+	static const uint64_t offsets[] = {0, 3 * MIB, 6 * MIB - 4 * KIB};
+	struct file *file = file_named("frozen-cached", 6 * MIB);
+	struct buffer *buffer = buffer_create(file->size);
+	int direct = file_open(file, O_WRONLY | O_DIRECT);
+
+	for (size_t i = 0; i < ARRAY_SIZE(offsets); i++) {
+		read_until_pinned(file, buffer);
+		file_scramble(file, direct, offsets[i], 4 * KIB);
+		expect_file_through(file, file_open(file, O_RDONLY));
+		read_whole(file, buffer);
+	}
+}
+
 CASE(a_filesystem_without_direct_io_is_staged, ON_BOTH)
 {
 	struct file *file = file_named("nodirect-cached", MIB);
