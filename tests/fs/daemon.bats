@@ -50,7 +50,7 @@ setup() {
 	mount_gdsfs --at "$BACKING"
 	echo more >"$BACKING/sub/../new"
 	assert_equal "$(cd "$BACKING" && find . | sort | xargs)" ". ./file ./new ./sub"
-	assert_equal "$(stat -f -c %T "$BACKING")" fuseblk
+	is_mounted "$BACKING"
 	unmount_gdsfs "$BACKING"
 	has_text "$BACKING/new" more
 }
