@@ -8,11 +8,12 @@
  *   flaky*     one read in 50 fails
  *   nodirect*  O_DIRECT is refused
  *   nosync*    fsync fails
- *   frozen*    its times never change, as within one tick
+ *   frozen*    its times never change, as within one tick; a read sets user.fetched
  *   later*     it answers as a later gdsfs that offers none of today's features
  *   mute*      it offers them all, and then knows no request
  *
  * Only a name that holds "cached" goes through the page cache.
+ * With FAULTFS_FORGETFUL=1, each open drops that cache.
  * An fsync gives the real file the xattr user.synced.
  */
 #define FUSE_USE_VERSION 35
@@ -103,6 +104,8 @@ static int read_file(const char *path, char *bytes, size_t size, off_t offset,
 	/* The page cache, whose reads name no owner, would take a short one for the end. */
 	int64_t length = misbehave(path, size, (uint64_t)offset, file->lock_owner != 0);
 
+	if (is_named(path, "frozen"))
+		fsetxattr((int)file->fh, "user.fetched", "1", 1, 0);
 	if (is_named(path, "stall"))
 		usleep(STALL_US);
 	if (is_named(path, "flaky") && next_random() % FLAKY_ONE_IN == 0)
@@ -155,7 +158,8 @@ static void *start(struct fuse_conn_info *connection, struct fuse_config *config
 	config->attr_timeout = config->entry_timeout = config->negative_timeout = 0;
 	config->use_ino = 1;
 	/* As a network filesystem does, an open keeps the cache of a file that has not changed. */
-	config->auto_cache = config->ac_attr_timeout_set = 1;
+	config->auto_cache = !setting_number("FAULTFS_FORGETFUL", 0);
+	config->ac_attr_timeout_set = 1;
 	config->ac_attr_timeout = 0;
 	return NULL;
 }

@@ -8,6 +8,11 @@ load ../support/helpers
 	cases ioctl-cases storage only_durable_and_synchronous_writes_are_synced
 }
 
+@test "storage that drops its cache at each open is read once for each open" {
+	FAULTFS_FORGETFUL=1 mount_on_faultfs
+	cases ioctl-cases transfers_on_one_descriptor_fetch_a_remote_file_once
+}
+
 @test "a worker that waits for storage is not taken for stuck" {
 	require_double
 	mount_on_faultfs -o driver_timeout=200ms

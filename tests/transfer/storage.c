@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/mount.h>
+#include <sys/xattr.h>
 
 /* A slow file of this size takes about a second. */
 #define SLOW_SIZE (16 * MIB)
@@ -205,6 +206,21 @@ CASE(replaced_pages_are_noticed_within_one_timestamp_tick, ON_GPU)
 		expect_file_through(file, file_open(file, O_RDONLY));
 		read_whole(file, buffer);
 	}
+}
+
+/* faultfs drops its cache at each open here. */
+CASE(transfers_on_one_descriptor_fetch_a_remote_file_once, ON_BOTH | BY_NAME)
+{
+	struct file *file = file_named("frozen-cached", 2 * MIB);
+	struct buffer *buffer = buffer_create(file->size);
+
+	read_whole(file, buffer);
+	expect_success(fremovexattr(file->backing_fd, "user.fetched"));
+	read_whole(file, buffer);
+	expect(fgetxattr(file->backing_fd, "user.fetched", NULL, 0) < 0);
+
+	file_scramble(file, file->backing_fd, MIB, 100);
+	checked_read(file_open(file, O_RDONLY), file, buffer, 0, 0, file->size);
 }
 
 CASE(a_filesystem_without_direct_io_is_staged, ON_BOTH)
