@@ -21,7 +21,7 @@ PANELS = [
 ]
 LIMITS = {"link", "link, from page cache", "link, no byte twice", "fio", "backing directory"}
 OURS, PEER, LIMIT = "#1f6feb", "#8c959f", "#d0d7de"
-PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, LINE = 460, 205, 205, 19
+PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, LINE = 460, 205, 190, 19
 
 
 def _bar(name, figure, scale, y):
