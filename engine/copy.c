@@ -121,24 +121,26 @@ static void end_submission(struct run *run, struct chunk_queue *from, CUresult r
 	} while (chunk != chunk->last_submitted);
 }
 
+/* An event that can be blocked on costs an interrupt, which is too dear for every cached chunk. */
 static CUresult record_event(struct run *run, struct chunk *chunk)
 {
+	bool blocks = !is_quick(chunk->route, chunk->waits);
+	unsigned int flags = CU_EVENT_DISABLE_TIMING | (blocks ? CU_EVENT_BLOCKING_SYNC : 0);
 	CUresult result = CUDA_SUCCESS;
 
+	chunk->copied = chunk->events[blocks];
 	if (!chunk->copied)
-		result = CUDA(cuEventCreate, &chunk->copied,
-			      CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING);
+		result = CUDA(cuEventCreate, &chunk->copied, flags);
 	if (result != CUDA_SUCCESS)
-		chunk->copied = NULL;
-	return chunk->copied ? CUDA(cuEventRecord, chunk->copied, run->lane->stream) : result;
+		return result;
+	chunk->events[blocks] = chunk->copied;
+	return CUDA(cuEventRecord, chunk->copied, run->lane->stream);
 }
 
-/* Whether all that is left of the job is a short wait for the link, with a CPU to spend on it. */
+/* Whether all that is left of the job is a short wait for the link. */
 static bool is_nearly_done(struct run *run)
 {
-	uint64_t most = run->engine->jobs < MANY_JOBS ? SPIN_BYTES_MAX : CHUNK_SIZE_MIN;
-
-	return run->in_flight == run->copies.chunks && run->copies.bytes <= most &&
+	return run->in_flight == run->copies.chunks && run->copies.bytes <= SPIN_BYTES_MAX &&
 	       !planner_peek(&run->planner);
 }
 

@@ -64,8 +64,9 @@ void lane_destroy(struct lane *lane, bool has_context)
 		struct chunk *chunk = STAILQ_FIRST(&lane->spare);
 
 		STAILQ_REMOVE_HEAD(&lane->spare, link);
-		if (has_context && chunk->copied)
-			CUDA(cuEventDestroy, chunk->copied);
+		for (size_t i = 0; has_context && i < ARRAY_SIZE(chunk->events); i++)
+			if (chunk->events[i])
+				CUDA(cuEventDestroy, chunk->events[i]);
 		free(chunk);
 	}
 	if (has_context)

@@ -28,7 +28,8 @@ struct chunk {
 	struct task task;
 	bool waits;		      /* on storage, as far as was known */
 	unsigned int ring_reads;      /* in flight */
-	CUevent copied;		      /* made at first use */
+	CUevent copied;		      /* the one of the next two that was recorded last */
+	CUevent events[2];	      /* to poll, and to block on; made at first use */
 	struct chunk *last_submitted; /* with it; that one's event stands for them all */
 	STAILQ_ENTRY(chunk) link;
 	struct plan plan;

@@ -38,11 +38,6 @@ static void leave_stage(struct run *run, const struct chunk *chunk)
 			now_ns() - clock->since_ns;
 }
 
-static bool is_quick(const struct route *route, bool waits)
-{
-	return route->id == GDSFS_ROUTE_STAGED && !waits;
-}
-
 static void count_in_flight(struct run *run, const struct chunk *chunk, int change)
 {
 	run->in_flight += (unsigned int)change;

@@ -66,6 +66,11 @@ struct route {
 	void (*start)(struct run *run, struct chunk *chunk);
 };
 
+static inline bool is_quick(const struct route *route, bool waits)
+{
+	return route->id == GDSFS_ROUTE_STAGED && !waits;
+}
+
 extern const struct route route_dma, route_pinned, route_direct;
 /* The staged route, by way of a slot, or straight to and from host memory. */
 extern const struct route route_staged, route_staged_host;

@@ -109,6 +109,7 @@ static void run_draft(struct draft *draft, bool sized)
 	else if (sized)
 		residency_survey(&draft->job.residency, draft->extents, draft->job.count,
 				 part->state->history, part->state->cache_budget);
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the caller frees the sources */
 	engine_run(part->memory->device, &draft->job);
 }
 

@@ -14,8 +14,8 @@
  * until the GPU takes it: 39 GB/s against 30 with 4 MiB, on a 16-core Xeon with an H100.
  */
 #define CACHED_CHUNK_DIVISOR 4
-/* Handing a chunk to another thread and back costs as much as reading 256 KiB. */
-#define OWN_READS_ALONE (1 * MIB)
+/* Waking other threads and waiting for them takes as long as reading this much. */
+#define OWN_READS_ALONE (2 * MIB)
 
 /* Whether the job's own thread does its cached reads: it is small, or the CPUs are taken anyway. */
 static bool reads_itself(const struct run *run)
@@ -42,9 +42,7 @@ static uint64_t cached_capacity(const struct run *run)
 	uint64_t most = max_u64(align_down(tuning->chunk_size / CACHED_CHUNK_DIVISOR, CUT_UNIT),
 				CHUNK_SIZE_MIN);
 
-	return chunk_capacity(
-		run, run->engine->jobs >= MANY_JOBS && !takes_turns(run) ? 2 : 2 * tuning->threads,
-		most);
+	return chunk_capacity(run, reads_itself(run) ? 1 : 2 * tuning->threads, most);
 }
 
 static void staged_fill(struct run *run, struct chunk *chunk)
