@@ -11,6 +11,7 @@
 /* Under a load that never pauses, pinning goes ahead after this long. */
 #define PATIENCE_NS (2 * NS_PER_S)
 #define SWEEP_NS (1 * NS_PER_S)
+#define RETRY_DOUBLINGS 8
 /* How long a window that is not pinned remembers its reads. */
 #define UNPINNED_EXPIRY_NS (10 * NS_PER_S)
 
@@ -98,7 +99,10 @@ static void pin_window(struct pins *pins, struct window *window)
 	} else if (mapping) {
 		window_attach(pins, window, mapping);
 	} else {
+		/* It may have been a truncate, or a moment without memory. */
 		file->refused = true;
+		file->retry_ns =
+			now_ns() + (SWEEP_NS << min_u64(file->refusals++, RETRY_DOUBLINGS));
 		file->changed = true;
 	}
 	window_set_wanted(pins, window, false);
@@ -195,6 +199,7 @@ static void sweep(struct pins *pins)
 		pthread_mutex_lock(&pins->lock);
 		if (exists)
 			file_update(pins, file, &version);
+		file->refused &= now_ns() < file->retry_ns;
 		sweep_windows(pins, file, !exists);
 	}
 	report_changes(pins);

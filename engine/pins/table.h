@@ -30,8 +30,10 @@ struct pinned_file {
 	struct file_key key;
 	int fd;
 	bool remote;
-	bool refused; /* by the driver */
-	bool changed; /* since the last report */
+	bool refused;	       /* by the driver */
+	bool changed;	       /* since the last report */
+	unsigned int refusals; /* so far */
+	uint64_t retry_ns;     /* when a refusal lapses */
 	struct stat version;
 	uint64_t generation; /* goes up whenever its windows lose their pins */
 	uint64_t pinned_bytes;

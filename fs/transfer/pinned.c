@@ -102,6 +102,7 @@ int pinned_set_by_worker(struct transfers *service, struct worker *worker,
 	int64_t before = set_claim(service, (struct file_key){message->device, message->inode},
 				   worker, message->bytes, STATS_GPU_PINNED_BYTES);
 
+	service->pins_work |= message->bytes != 0;
 	if (before >= 0)
 		worker->pinned_files += (uint64_t)((message->bytes != 0) - (before != 0));
 	return worker->pinned_files > PINNED_FILES_MAX ? -EPROTO : 0;

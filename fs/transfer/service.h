@@ -66,7 +66,7 @@ struct transfers {
 	uint64_t reasons_logged;
 	uint64_t reasons_met; /* by the mount itself, not merely reported by a client */
 	char details[REASON_COUNT][DETAIL_SIZE];
-	bool gpu_works, dma_works;
+	bool gpu_works, dma_works, pins_work;
 };
 
 static inline const struct config *config_of(const struct transfers *service)
