@@ -1,7 +1,6 @@
 /*
  * cufile-transcript FOLDER host|gpu buffered|direct: makes cuFile calls and prints what each gives,
- * so that two libraries can be compared. A line that starts with "~" may differ, as docs/cufile.md
- * explains.
+ * so that two libraries can be compared. A line that starts with "~" may differ.
  */
 #include "client/cufile/parameters.h"
 #include "tests/cufile/support.h"
@@ -135,6 +134,10 @@ static void batches(const struct file *file, char *target)
 	for (int i = 0, first = events[0].cookie ? 1 : 0; i < 2; i++)
 		printf("status %d and %zu bytes\n", events[i ^ first].status,
 		       events[i ^ first].ret);
+	/* In host memory, NVIDIA's 1.15 and 1.20 do not leave these bytes. test_batch.c checks
+	 * ours. */
+	if (!setting.gpu)
+		fputs("~ ", stdout);
 	VALUE(buffer_has(target, 0, 8192, 4096) && buffer_has(target, MIB, 5001, 2 * MIB));
 	CODE(cuFileBatchIOSubmit(batch, 2, requests, 0));
 	CODE(cuFileBatchIOCancel(batch));
