@@ -4,13 +4,15 @@ DOUBLES := $(BUILD)/tests/doubles
 DOUBLE_LDFLAGS = -shared -Wl,-soname,$(@F),-Bsymbolic,-z,nodelete \
 	-Wl,--version-script=tests/doubles/exports.map
 DOUBLE_PROGRAMS := $(addprefix $(DOUBLES)/,bad-worker gpu-claims faultfs refuse-syscall)
-DOUBLE_LIBRARIES := $(addprefix $(DOUBLES)/,libcuda.so.1 cufile/libcufile.so.0 stubs/libcufile.so)
+DOUBLE_LIBRARIES := $(addprefix $(DOUBLES)/,libcuda.so.1 cufile/libcufile.so.0 stubs/libcufile.so \
+	profiler.so)
 FAULTS := $(call objects,tests/doubles/fault.c) $(BASE_LIBRARY)
 
 $(DOUBLES)/libcuda.so.1: $(call objects,tests/doubles/cuda/*.c tests/doubles/claims.c) $(FAULTS)
 $(DOUBLES)/cufile/libcufile.so.0: $(call objects,tests/doubles/cufile.c) $(FAULTS) \
 	$(DOUBLES)/libcuda.so.1
 $(DOUBLES)/stubs/libcufile.so: $(call objects,tests/doubles/cufile-stub.c)
+$(DOUBLES)/profiler.so: $(call objects,tests/doubles/profiler.c)
 
 $(DOUBLE_LIBRARIES): tests/doubles/exports.map
 	@mkdir -p $(@D)

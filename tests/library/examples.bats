@@ -31,3 +31,10 @@ load ../support/helpers
 	assert_equal "$(python3 "$ROOT/client/examples/xattr_load.py" "$MNT/data")" \
 		"3000001 bytes in GPU memory by staged, SHA-256 $(sha256sum <"$BACKING/data" | cut -c -64)"
 }
+
+@test "a profiler sees a read as NVTX ranges" {
+	make_file "$BACKING/data" 4K
+	NVTX_INJECTION64_PATH=$BUILD/tests/doubles/profiler.so CUDA_VISIBLE_DEVICES='' \
+		example-load "$BACKING/data" 2>"$SCRATCH/ranges"
+	assert_equal "$(xargs <"$SCRATCH/ranges")" "begin gdsfs read begin gdsfs staged read end end"
+}

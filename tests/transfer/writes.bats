@@ -3,13 +3,15 @@
 
 load ../support/helpers
 
-# Makes $BACKING an ext4 of 24 MiB that every user may write to. Arguments go to mkfs.
+# Makes $BACKING an ext4 of 24 MiB that every user may write to. Arguments go to mkfs, and
+# $DISK_OPTIONS to mount.
 small_disk() {
 	require_root
 	require_command mkfs.ext4
 	truncate -s 24M "$SCRATCH/disk"
 	mkfs.ext4 -q -b 4096 -O ^has_journal "$@" "$SCRATCH/disk"
-	mount -o loop "$SCRATCH/disk" "$BACKING" || skip "the kernel lacks loop devices, ext4 or quotas"
+	mount -o "loop${DISK_OPTIONS:+,$DISK_OPTIONS}" "$SCRATCH/disk" "$BACKING" ||
+		skip "the kernel lacks loop devices, ext4 or quotas"
 	chmod 1777 "$BACKING"
 }
 
@@ -37,8 +39,7 @@ small_disk() {
 
 @test "a user's write is charged to that user's quota" {
 	require_command setquota
-	small_disk -O quota
-	mount -o remount,usrquota "$BACKING"
+	DISK_OPTIONS=usrquota small_disk -O quota
 	setquota -u "${TEST_UID[alice]}" 0 12M 0 0 "$BACKING"
 	mount_gdsfs -o allow_other
 	cases as_user alice ioctl-cases a_full_quota_gets_edquot_with_a_true_count
