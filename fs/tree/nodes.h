@@ -55,7 +55,7 @@ struct node {
 	TAILQ_ENTRY(node) idle_link;
 	UT_hash_handle hh;
 
-	_Atomic int64_t known_size; /* as the kernel has it, unless the file is open */
+	_Atomic int64_t known_size; /* as last told to the kernel */
 	/* Hashes of the size and times. */
 	_Atomic uint64_t attributes_stamp; /* as last told to the kernel */
 	_Atomic uint64_t data_stamp;	   /* when its page cache was last known good, or 0 */
@@ -114,7 +114,6 @@ struct place {
 	char name[1025];     /* the longest that FUSE passes on */
 	uint64_t named_ns;
 	uint16_t moves;
-	bool is_open;
 	bool name_may_be_cached;
 	bool alias_may_be_cached;
 };
@@ -122,6 +121,7 @@ struct place {
 void node_place(struct nodes *nodes, struct node *node, struct place *place);
 /* Whether the mount has moved the node since, or is doing so. */
 bool node_has_left(struct nodes *nodes, const struct node *node, const struct place *place);
+bool node_is_open(struct nodes *nodes, const struct node *node);
 /* Ends a hold. Takes NULL. */
 void node_drop(struct nodes *nodes, struct node *node);
 /*

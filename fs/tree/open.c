@@ -217,6 +217,8 @@ int file_start(struct visit *visit, struct node *node, int fd, struct fuse_file_
 
 	file->is_mappable_writer = (info->flags & O_ACCMODE) == O_RDWR && !file->handle.passthrough;
 	count_mappable_writer(tree, file, 1);
+	if (info->flags & O_TRUNC)
+		node->known_size = 0;
 	budget_spend(&tree->budget, file->user, descriptors_of(file));
 	revalidate(visit->mount, file, info);
 	info->fh = (uintptr_t)&file->handle;
@@ -226,11 +228,7 @@ int file_start(struct visit *visit, struct node *node, int fd, struct fuse_file_
 void file_end(struct mount *mount, struct open_file *file)
 {
 	struct open_inode *inode = file->inode;
-	struct stat st;
 
-	if ((file->handle.flags & (O_ACCMODE | O_TRUNC)) != O_RDONLY &&
-	    fstat(file->handle.fd, &st) == 0)
-		inode->node->known_size = st.st_size;
 	locks_release_file(mount->tree, file);
 	count_mappable_writer(mount->tree, file, -1);
 	pthread_mutex_lock(&inode->lock);

@@ -21,6 +21,11 @@ load fs
 
 @test "sendfile sees growth from behind the mount and by transfer, with no stat between" {
 	on_both_paths fs_case growth
+	on_both_paths fs_case growth-while-open
+}
+
+@test "a file that keeps growing can be opened by many at once" {
+	on_both_paths fs_case growth-among-many
 }
 
 @test "an unchanged file is served from the mount's cache at the next open" {

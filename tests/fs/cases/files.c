@@ -2,6 +2,7 @@
 #include "tests/fs/cases/cases.h"
 
 #include <gdsfs/ioctl.h>
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/xattr.h>
@@ -229,6 +230,55 @@ static void growth(void)
 	CHECK(sendfile(copy, fd, NULL, 100) == 7 && fd_has_text(copy, "one, two, three"));
 }
 
+static void grow_behind_and_send(int copy, const char *text)
+{
+	int fd;
+
+	put(BEHIND("file"), text);
+	fd = MUST(open("file", O_RDONLY));
+	CHECK(sendfile(copy, fd, NULL, 100) == (ssize_t)strlen(text));
+	MUST(close(fd));
+}
+
+/* The same, whoever has the file open or has just closed it. */
+static void growth_while_open(void)
+{
+	int copy = create(BEHIND("copy"), O_RDWR), held;
+
+	put(BEHIND("file"), "one");
+	held = MUST(open("file", O_RDONLY));
+	grow_behind_and_send(copy, "one, two");
+	MUST(close(held));
+	held = MUST(open("file", O_RDWR));
+	grow_behind_and_send(copy, "one, two, three");
+	put(BEHIND("file"), "one, two, three, four");
+	MUST(close(held));
+	usleep(50000);
+	grow_behind_and_send(copy, "one, two, three, four");
+	put("file", "one");
+	grow_behind_and_send(copy, "one, two, three, four");
+}
+
+static void *open_often(void *path)
+{
+	for (int i = 0; i < 20; i++)
+		MUST(close(MUST(open(path, O_RDONLY))));
+	return NULL;
+}
+
+/* Each open finds a new size, and more are under way than the daemon can follow. */
+static void growth_among_many(void)
+{
+	int log = create("log", O_WRONLY | O_APPEND);
+	pthread_t readers[200];
+
+	for (size_t i = 0; i < ARRAY_SIZE(readers); i++)
+		CHECK(pthread_create(&readers[i], NULL, open_often, "log") == 0);
+	for (size_t i = 0; i < ARRAY_SIZE(readers); i++)
+		while (pthread_tryjoin_np(readers[i], NULL))
+			MUST(write(log, "line\n", 5));
+}
+
 /* A new file, an overwrite, a shorter file and a longer one. */
 static void transfer_across(void)
 {
@@ -264,6 +314,8 @@ const struct fs_case file_cases[] = {
 	{"read-only-creation", read_only_creation},
 	{"quick-changes", quick_changes},
 	{"growth", growth},
+	{"growth-while-open", growth_while_open},
+	{"growth-among-many", growth_among_many},
 	{"transfer-across", transfer_across},
 	{0},
 };
