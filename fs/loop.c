@@ -1,11 +1,14 @@
 /*
- * Serves requests. One thread always waits for the next, so that slow storage holds up only its own
- * callers. libfuse's loop differs by version in how many threads it allows and how it ends them.
+ * Serves requests. A thread listens for the next while others serve, so that slow storage holds up
+ * only its own callers. The kernel wakes a listener for every request, so during a run (fs/pace.h)
+ * all threads but one are parked, and one of those watches in case the run gets stuck. libfuse's
+ * loop differs by version in how many threads it allows and how it ends them.
  */
 #include "fs/loop.h"
 
 #include "engine/base/threads.h"
 #include "engine/base/util.h"
+#include "fs/pace.h"
 
 #include <errno.h>
 #include <linux/fuse.h>
@@ -19,17 +22,25 @@
 #define OPCODE_STATX 52
 
 /* Waking an idle CPU costs more than serving most requests, so within a burst a thread lingers. */
-#define BURST_GAP_NS (300 * NS_PER_US)
 #define LINGER_NS (80 * NS_PER_US)
 /* To lose the CPU for this long shows that none is idle, and then lingering only does harm. */
 #define CROWDED_WAIT_NS NS_PER_MS
 #define CROWDED_PAUSE_NS (100 * NS_PER_MS)
 
+#define WATCH_PERIOD_NS (2 * PACE_STALL_NS)
+
+enum duty {
+	DUTY_LISTENING,
+	DUTY_PARKED,
+	DUTY_SERVING,
+	DUTY_COUNT,
+};
+
 struct server {
 	struct loop *loop;
 	pthread_t thread;
 	LIST_ENTRY(server) link; /* guarded by the loop's lock, like the next */
-	bool is_idle;
+	enum duty duty;
 	_Atomic bool dismissed;
 };
 
@@ -38,17 +49,20 @@ struct loop {
 	unsigned int max_threads;
 	_Atomic bool lingering;
 	_Atomic uint64_t crowded_until_ns;
-	_Atomic uint64_t served_ns;  /* when a request was last served */
 	pthread_mutex_t lock;	     /* guards all that follows */
-	LIST_HEAD(, server) servers; /* but for the dismissed */
-	unsigned int count, idle;
+	pthread_cond_t parking;	     /* on which the parked wait */
+	LIST_HEAD(, server) servers; /* but for the dismissed, here and in the counts */
+	unsigned int count, on_duty[DUTY_COUNT];
 	unsigned int fewest_idle; /* since the last loop_tidy */
+	struct pace pace;
+	bool watched; /* a parked thread will wake by itself */
 	bool stopping;
 };
 
 static void *serve(void *argument);
 
-/* Call it with the lock. */
+/* Down to park, the caller holds the lock. */
+
 static int add_server(struct loop *loop)
 {
 	struct server *server = calloc(1, sizeof(*server));
@@ -56,7 +70,7 @@ static int add_server(struct loop *loop)
 
 	if (server) {
 		server->loop = loop;
-		server->is_idle = true;
+		server->duty = DUTY_LISTENING;
 		error = thread_start(&server->thread, "gdsfs-fuse", serve, server);
 	}
 	if (error) {
@@ -65,23 +79,61 @@ static int add_server(struct loop *loop)
 	}
 	LIST_INSERT_HEAD(&loop->servers, server, link);
 	loop->count++;
-	loop->idle++;
+	loop->on_duty[DUTY_LISTENING]++;
 	return 0;
 }
 
-static void set_idle(struct server *server, bool is_idle)
+static unsigned int idle_count(const struct loop *loop)
+{
+	return loop->count - loop->on_duty[DUTY_SERVING];
+}
+
+static void set_duty(struct server *server, enum duty duty)
 {
 	struct loop *loop = server->loop;
 
-	pthread_mutex_lock(&loop->lock);
-	server->is_idle = is_idle;
-	if (!server->dismissed)
-		loop->idle += is_idle ? 1 : -1;
-	if (loop->idle < loop->fewest_idle)
-		loop->fewest_idle = loop->idle;
-	if (!loop->idle && loop->count < loop->max_threads && !loop->stopping)
+	if (!server->dismissed) {
+		loop->on_duty[server->duty]--;
+		loop->on_duty[duty]++;
+	}
+	server->duty = duty;
+	if (idle_count(loop) < loop->fewest_idle)
+		loop->fewest_idle = idle_count(loop);
+}
+
+/* Sees to it that the next request is taken, however long those being served may last. */
+static void keep_listening(struct loop *loop, uint64_t now)
+{
+	if (loop->on_duty[DUTY_LISTENING] || (loop->watched && pace_in_run(&loop->pace, now)))
+		return;
+	if (loop->on_duty[DUTY_PARKED])
+		pthread_cond_signal(&loop->parking);
+	else if (loop->count < loop->max_threads && !loop->stopping)
 		add_server(loop);
-	pthread_mutex_unlock(&loop->lock);
+}
+
+/* Returns once nobody listens outside a run, or the thread is dismissed. */
+static void park(struct server *server)
+{
+	struct loop *loop = server->loop;
+
+	set_duty(server, DUTY_PARKED);
+	while (!server->dismissed) {
+		uint64_t now = now_ns();
+		bool in_run = pace_in_run(&loop->pace, now);
+
+		if (!in_run && !loop->on_duty[DUTY_LISTENING])
+			return;
+		if (in_run && !loop->watched) {
+			loop->watched = true;
+			cond_wait_until(&loop->parking, &loop->lock, now + WATCH_PERIOD_NS);
+			loop->watched = false;
+		} else {
+			pthread_cond_wait(&loop->parking, &loop->lock);
+		}
+	}
+	/* It may have been the one to watch, or have taken a signal. */
+	keep_listening(loop, now_ns());
 }
 
 /* Lets WAKE_SIGNAL end the wait for a request, but never a call on the backing filesystem. */
@@ -128,15 +180,31 @@ static void linger(struct loop *loop)
 
 static void serve_one(struct server *server, const struct fuse_buf *buffer)
 {
+	const struct fuse_in_header *header = buffer->mem;
 	struct loop *loop = server->loop;
-	bool in_burst = now_ns() < loop->served_ns + BURST_GAP_NS;
+	uint64_t begun_ns, now;
+	bool lingers;
 
-	set_idle(server, false);
+	pthread_mutex_lock(&loop->lock);
+	begun_ns = now_ns();
+	lingers = pace_begin(&loop->pace, header->opcode, header->pid, begun_ns);
+	set_duty(server, DUTY_SERVING);
+	keep_listening(loop, begun_ns);
+	pthread_mutex_unlock(&loop->lock);
+
 	process(loop->session, buffer);
-	loop->served_ns = now_ns();
-	if (in_burst)
+
+	pthread_mutex_lock(&loop->lock);
+	now = now_ns();
+	pace_end(&loop->pace, begun_ns, now);
+	if (loop->on_duty[DUTY_LISTENING] && pace_in_run(&loop->pace, now)) {
+		park(server);
+		lingers = false;
+	}
+	set_duty(server, DUTY_LISTENING);
+	pthread_mutex_unlock(&loop->lock);
+	if (lingers)
 		linger(loop);
-	set_idle(server, true);
 }
 
 static void *serve(void *argument)
@@ -178,6 +246,7 @@ int loop_start(struct mount *mount, unsigned int max_threads, struct loop **loop
 		.session = mount->session,
 		.max_threads = max_threads,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.parking = PTHREAD_COND_INITIALIZER,
 	};
 	pthread_mutex_lock(&(*loop)->lock);
 	result = add_server(*loop);
@@ -191,7 +260,8 @@ static void dismiss(struct loop *loop, struct server *server)
 	server->dismissed = true;
 	LIST_REMOVE(server, link);
 	loop->count--;
-	loop->idle -= server->is_idle;
+	loop->on_duty[server->duty]--;
+	pthread_cond_broadcast(&loop->parking);
 }
 
 /* The signal may come just before the thread starts to wait, so it is repeated. */
@@ -212,14 +282,14 @@ static struct server *dismiss_spare(struct loop *loop)
 	pthread_mutex_lock(&loop->lock);
 	if (loop->fewest_idle > IDLE_THREADS_MIN) {
 		LIST_FOREACH(server, &loop->servers, link)
-			if (server->is_idle)
+			if (server->duty != DUTY_SERVING)
 				break;
 	}
 	if (server) {
 		dismiss(loop, server);
 		loop->fewest_idle--;
 	} else {
-		loop->fewest_idle = loop->idle;
+		loop->fewest_idle = idle_count(loop);
 	}
 	pthread_mutex_unlock(&loop->lock);
 	return server;

@@ -190,6 +190,15 @@ int caller_enter(struct mount *mount, const struct caller *caller)
 	return error;
 }
 
+int caller_borrow(struct mount *mount, const struct caller *caller, int capability)
+{
+	const struct daemon_rights *rights = &mount->tree->rights;
+
+	if (!rights->can_switch)
+		return 0;
+	return set_capabilities(rights, caller->capabilities | CAPABILITY(capability));
+}
+
 void caller_leave(struct mount *mount)
 {
 	const struct daemon_rights *rights = &mount->tree->rights;

@@ -44,5 +44,7 @@ void caller_release(struct caller *caller);
  */
 int caller_enter(struct mount *mount, const struct caller *caller);
 void caller_leave(struct mount *mount);
+/* In between, adds one of the daemon's capabilities. */
+int caller_borrow(struct mount *mount, const struct caller *caller, int capability);
 
 #endif

@@ -203,15 +203,15 @@ int file_start(struct visit *visit, struct node *node, int fd, struct fuse_file_
 	};
 	visit->actor.caller.groups = NULL;
 	error = open_direct(file);
-	visit_as_daemon(visit);
 	if (!error)
 		file->inode = open_inode_get(tree, node);
 	if (!file->inode) {
+		visit_as_daemon(visit);
 		file_free(file);
 		return error ? error : -ENOMEM;
 	}
 	pthread_mutex_lock(&file->inode->lock);
-	passthrough_begin(visit->mount, file, info);
+	passthrough_begin(visit, file, info);
 	LIST_INSERT_HEAD(&file->inode->files, file, link);
 	pthread_mutex_unlock(&file->inode->lock);
 
@@ -243,7 +243,7 @@ void file_end(struct mount *mount, struct open_file *file)
 /* To run a program takes no right to read it, and the caller gets no descriptor. */
 static int open_program(struct visit *visit)
 {
-	int fd;
+	int fd, error;
 
 	if (faccessat(AT_FDCWD, fd_path(visit->fd).text, X_OK, AT_EACCESS) < 0)
 		return -errno;
@@ -251,7 +251,11 @@ static int open_program(struct visit *visit)
 	if (fd != -EACCES)
 		return fd;
 	visit_as_daemon(visit);
-	return fd_reopen(visit->fd, O_RDONLY);
+	fd = fd_reopen(visit->fd, O_RDONLY);
+	error = visit_as_caller(visit);
+	if (error)
+		close_fd(&fd);
+	return error ? error : fd;
 }
 
 static int open_backing(struct visit *visit, int asked)
@@ -270,32 +274,34 @@ static int open_backing(struct visit *visit, int asked)
 	return fd;
 }
 
-static int open_node(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+/* The reply comes before the way back to the daemon's rights, which takes as long as the open. */
+static int open_and_reply(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
 {
 	struct visit visit;
 	int result = visit_begin(&visit, request, inode);
+	bool is_lost;
 
 	if (!result)
 		result = open_backing(&visit, info->flags);
 	if (result >= 0)
 		result = file_start(&visit, visit.node, result, info);
+	is_lost = !result && fuse_reply_open(request, info);
 	visit_end(&visit);
+	if (is_lost)
+		file_end(visit.mount, file_of(info));
 	return result;
 }
 
 void tree_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
 {
-	struct mount *mount = mount_of(request);
 	int error = check_open_budget(request);
 
 	if (!error)
-		error = node_check_path(request, node_of(&mount->tree->nodes, inode));
+		error = node_check_path(request, node_of(&tree_of(request)->nodes, inode));
 	if (!error)
-		error = open_node(request, inode, info);
+		error = open_and_reply(request, inode, info);
 	if (error)
 		reply_status(request, error);
-	else if (fuse_reply_open(request, info))
-		file_end(mount, file_of(info));
 }
 
 void tree_flush(fuse_req_t request, const struct fuse_file_info *info)

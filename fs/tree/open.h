@@ -62,7 +62,8 @@ int check_open_budget(fuse_req_t request);
 
 /*
  * Makes an open file of `fd`, which it takes, and fills in `info`. The thread must be a user of the
- * node, and acting as the caller. The file takes over the visit's knowledge of the caller.
+ * node, and acting as the caller. The file takes over the visit's knowledge of the caller, so
+ * nothing but visit_end may follow.
  */
 int file_start(struct visit *visit, struct node *node, int fd, struct fuse_file_info *info);
 void file_end(struct mount *mount, struct open_file *file);

@@ -65,17 +65,13 @@ const char *passthrough_negotiate(struct mount *mount, struct fuse_conn_info *co
 static int register_file(struct mount *mount, const struct open_file *file)
 {
 	struct backing_map map = {.fd = file->handle.fd};
-	struct actor actor = file->opener;
-	int id;
+	int id = file->opener.is_daemon ? 0
+					: caller_borrow(mount, &file->opener.caller, CAP_SYS_ADMIN);
 
-	actor.caller.capabilities |= CAPABILITY(CAP_SYS_ADMIN);
-	id = actor_enter(mount, &actor);
 	if (id < 0)
 		return id;
 	id = ioctl(fuse_session_fd(mount->session), BACKING_OPEN, &map);
-	id = id < 0 ? -errno : id;
-	actor_leave(mount, &actor);
-	return id;
+	return id < 0 ? -errno : id;
 }
 
 /*
@@ -88,8 +84,9 @@ static bool must_write_by_daemon(enum filesystem filesystem, int flags)
 	       (filesystem != FILESYSTEM_LOCAL || flags & (O_APPEND | O_DIRECT));
 }
 
-void passthrough_begin(struct mount *mount, struct open_file *file, struct fuse_file_info *info)
+void passthrough_begin(struct visit *visit, struct open_file *file, struct fuse_file_info *info)
 {
+	struct mount *mount = visit->mount;
 	struct open_inode *inode = file->inode;
 	enum filesystem filesystem = inode->node->filesystem;
 
@@ -99,9 +96,11 @@ void passthrough_begin(struct mount *mount, struct open_file *file, struct fuse_
 	if (LIST_EMPTY(&inode->files)) {
 		int id = register_file(mount, file);
 
-		if (id < 0 && !atomic_exchange(&mount->tree->passthrough_failed, true))
+		if (id < 0 && !atomic_exchange(&mount->tree->passthrough_failed, true)) {
+			visit_as_daemon(visit);
 			log_event(mount->log, LOG_WARNING, LOG_EVERYONE,
 				  "some files go without kernel passthrough: %s", strerror(-id));
+		}
 		inode->backing_id = id < 0 ? 0 : id;
 	}
 	if (!inode->backing_id)
@@ -129,9 +128,9 @@ const char *passthrough_negotiate(struct mount *mount, struct fuse_conn_info *co
 	return "gdsfs was built with a libfuse older than 3.17; rebuild it with a newer one";
 }
 
-void passthrough_begin(struct mount *mount, struct open_file *file, struct fuse_file_info *info)
+void passthrough_begin(struct visit *visit, struct open_file *file, struct fuse_file_info *info)
 {
-	(void)mount;
+	(void)visit;
 	(void)file;
 	(void)info;
 }

@@ -200,6 +200,11 @@ detach_lazily() {
 	wait_until not has_threads 4
 }
 
+@test "a caller whose run of quick requests gets stuck holds up nobody else" {
+	mount_gdsfs
+	fs_case stuck-run
+}
+
 @test "with kernel passthrough, reads send the daemon no request" {
 	make_file "$BACKING/file" 32M
 	mount_gdsfs

@@ -1,6 +1,7 @@
 /* Cases in which one process changes names while another uses them. */
 #include "tests/fs/cases/cases.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <sys/xattr.h>
@@ -148,10 +149,37 @@ static void link_race(void)
 	race(relink, read_whole);
 }
 
+static void *run_into(void *leased)
+{
+	for (int i = 0; i < 200; i++)
+		MUST(close(MUST(open("file", O_RDONLY))));
+	MUST(close(MUST(open(leased, O_RDONLY))));
+	return NULL;
+}
+
+/* A lease in the backing directory holds the daemon's open up, at the end of many quick ones. */
+static void stuck_run(void)
+{
+	signal(SIGIO, SIG_IGN);
+	put("file", "whole");
+	for (char name[] = "a"; *name <= 'j'; name[0]++) {
+		int lease = MUST(open(BEHIND(name), O_CREAT | O_RDWR, 0644));
+		pthread_t runner;
+
+		if (fcntl(lease, F_SETLEASE, F_WRLCK) < 0)
+			skip("the backing filesystem has no leases");
+		CHECK(pthread_create(&runner, NULL, run_into, name) == 0);
+		while (MUST(fcntl(lease, F_GETLEASE)) == F_WRLCK)
+			usleep(200);
+		CHECK(has_text("file", "whole"));
+		CHECK(pthread_tryjoin_np(runner, NULL) == EBUSY);
+		MUST(close(lease));
+		CHECK(pthread_join(runner, NULL) == 0);
+	}
+}
+
 const struct fs_case race_cases[] = {
-	{"symlink-race", symlink_race},
-	{"replacement-race", replacement_race},
-	{"rename-race", rename_race},
-	{"link-race", link_race},
-	{0},
+	{"symlink-race", symlink_race}, {"replacement-race", replacement_race},
+	{"rename-race", rename_race},	{"link-race", link_race},
+	{"stuck-run", stuck_run},	{0},
 };
