@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <gdsfs/ioctl.h>
 #include <stdlib.h>
+#include <sys/xattr.h>
 
 #define OPEN_FOR_EXEC 0x20 /* the kernel's __FMODE_EXEC */
 
@@ -274,11 +275,39 @@ static int open_backing(struct visit *visit, int asked)
 	return fd;
 }
 
+/*
+ * Whether every user may make this open. Then the caller's groups cannot matter, and to learn them
+ * and take them on costs more than all the rest. Where the mount is writable, passthrough would
+ * lend the daemon's credentials to a later writer; a network filesystem has rules of its own.
+ */
+static bool is_public(const struct visit *visit, int flags)
+{
+	const mode_t everyone = S_IRUSR | S_IRGRP | S_IROTH;
+	struct stat st;
+
+	return visit->mount->tree->read_only && visit->node->filesystem == FILESYSTEM_LOCAL &&
+	       !(flags & (O_ACCMODE | O_TRUNC | O_NOATIME | OPEN_FOR_EXEC)) &&
+	       fstat(visit->fd, &st) == 0 && S_ISREG(st.st_mode) &&
+	       (st.st_mode & everyone) == everyone &&
+	       getxattr(fd_path(visit->fd).text, "system.posix_acl_access", NULL, 0) < 0 &&
+	       errno == ENODATA;
+}
+
+static int begin_opening(struct visit *visit, fuse_req_t request, fuse_ino_t inode, int flags)
+{
+	int error = visit_open(visit, request, inode);
+
+	if (error)
+		return error;
+	visit->actor.is_daemon = acts_as_daemon(request) || is_public(visit, flags);
+	return visit->actor.is_daemon ? 0 : visit_as_caller(visit);
+}
+
 /* The reply comes before the way back to the daemon's rights, which takes as long as the open. */
 static int open_and_reply(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
 {
 	struct visit visit;
-	int result = visit_begin(&visit, request, inode);
+	int result = begin_opening(&visit, request, inode, info->flags);
 	bool is_lost;
 
 	if (!result)

@@ -6,15 +6,18 @@
  * filesystem agree, set owners, charge quotas and clear setuid bits. Root needs none of that from a
  * daemon that is root, and a daemon without privilege has only its own rights to act with.
  */
-int actor_identify(fuse_req_t request, struct actor *actor)
+bool acts_as_daemon(fuse_req_t request)
 {
 	const struct daemon_rights *rights = &tree_of(request)->rights;
 	const struct fuse_ctx *context = fuse_req_ctx(request);
 
-	*actor = (struct actor){
-		.is_daemon = !rights->can_switch || (context->uid == 0 && rights->self.uid == 0 &&
-						     context->gid == rights->self.gid),
-	};
+	return !rights->can_switch ||
+	       (context->uid == 0 && rights->self.uid == 0 && context->gid == rights->self.gid);
+}
+
+int actor_identify(fuse_req_t request, struct actor *actor)
+{
+	*actor = (struct actor){.is_daemon = acts_as_daemon(request)};
 	return actor->is_daemon ? 0 : caller_identify(request, &actor->caller);
 }
 

@@ -10,6 +10,8 @@ struct actor {
 	bool is_daemon; /* so there is nothing to switch, and `caller` is empty */
 };
 
+/* Whether the request needs no switch of rights. */
+bool acts_as_daemon(fuse_req_t request);
 /* Free it with caller_release. */
 int actor_identify(fuse_req_t request, struct actor *actor);
 int actor_enter(struct mount *mount, const struct actor *actor);

@@ -58,6 +58,22 @@ append_as() {
 	refused "Permission denied" as_user alice cat "$MNT/file"
 }
 
+@test "an immutable mount too refuses a right that is withdrawn, by mode, group or ACL" {
+	for name in mode group acl open; do
+		add_file $name "root:$ALICE" 644
+	done
+	mount_gdsfs -o allow_other,immutable
+	as_user alice cat "$MNT"/{mode,group,acl}
+	chmod 600 "$BACKING/mode"
+	chmod 604 "$BACKING/group"
+	setfacl -m "u:$ALICE:-" "$BACKING/acl"
+	for name in mode group acl; do
+		refused "Permission denied" as_user alice cat "$MNT/$name"
+	done
+	assert_equal "$(as_user alice cat "$MNT/open")" text
+	assert_equal "$(as_user bob cat "$MNT"/{group,acl} | xargs)" "text text"
+}
+
 @test "capabilities count, but not those from a user namespace of the caller's own" {
 	add_file file 0:0 600
 	mount_gdsfs -o allow_other

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import functools
 import itertools
+import mmap
 import os
 import shutil
 import signal
@@ -36,7 +37,8 @@ PEER_OPTIONS = {
 
 
 def _mount_peer(bench, name, options):
-    return bench.mount_other(lambda path: [name, "-f", *options, bench.data.folder, path])
+    shared = ["-o", "allow_other"] if os.geteuid() == 0 else []
+    return bench.mount_other(lambda path: [name, "-f", *options, *shared, bench.data.folder, path])
 
 
 def _has_passthrough(bench):
@@ -65,20 +67,30 @@ def _contenders(bench):
     return mounts
 
 
-def _rate(bench, how, path, field, expected):
-    result = bench.run_json([bench.program("plain"), how, path], timeout=600)
+def _rate(bench, how, path, field, expected, user=None):
+    result = bench.run_json([bench.program("plain"), how, path], timeout=600, user=user)
     if result[field] != expected:
         raise BenchError(f"{path}: {result[field]} {field} in place of {expected}")
     return expected / result["seconds"]
 
 
-def _compare_passes(bench, title, unit, mounts, measure):
+def _touch_free_memory(size):
+    """A virtual machine's host takes free pages back, and whoever gets them next pays for that.
+
+    That would be each contender with a cache of its own that follows one without.
+    """
+    with mmap.mmap(-1, size + size // 4, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
+        pass
+
+
+def _compare_passes(bench, title, unit, mounts, measure, size):
     """Returns the medians of a new mount's first pass, and of the second pass that follows it."""
     seconds = {name: [] for name in [BACKING, *mounts]}
 
     def first(name):
         with mounts[name]() if name in mounts else contextlib.nullcontext() as mount:
             root = mount.path if mount else bench.data.folder
+            _touch_free_memory(size)
             value = measure(root)
             seconds[name].append(measure(root))
         return value
@@ -110,7 +122,7 @@ def _large(bench, how):
     def measure(root):
         return _rate(bench, how, root / path.name, "bytes", size) / 1e9
 
-    passes = _compare_passes(bench, how, "GB/s", _contenders(bench), measure)
+    passes = _compare_passes(bench, how, "GB/s", _contenders(bench), measure, size)
     for label, rates in passes.items():
         ratio = rates[PASSTHROUGH] / rates[BACKING]
         bench.target(f"{label} pass with passthrough, of the backing directory", ratio, 0.95)
@@ -127,8 +139,7 @@ def plain_mmap(bench):
     _large(bench, "mmap")
 
 
-@row("plain-files", "10,000 cached files of 50 KB, walked and read by one thread", timeout=600)
-def plain_files(bench):
+def _small_files(bench, user):
     path = bench.data.small_files(SMALL_COUNT, SMALL_SIZE)
     warm_cache(path)
     mounts = _contenders(bench)
@@ -136,13 +147,27 @@ def plain_files(bench):
     mounts[IMMUTABLE] = lambda: bench.mount(bench.data.folder, "immutable")
 
     def measure(root):
-        return _rate(bench, "walk", root / path.name, "files", SMALL_COUNT)
+        return _rate(bench, "walk", root / path.name, "files", SMALL_COUNT, user)
 
-    passes = _compare_passes(bench, "small files", "files/s", mounts, measure)
+    size = SMALL_COUNT * SMALL_SIZE
+    passes = _compare_passes(bench, "small files", "files/s", mounts, measure, size)
     for label, rates in passes.items():
         _against_peers(bench, f"{label} pass with passthrough", rates, PASSTHROUGH)
         _against_peers(bench, f"{label} pass without it", rates, DAEMON)
     _against_peers(bench, "second pass, immutable", passes["second"], IMMUTABLE, at_least=2)
+
+
+@row("plain-files", "10,000 cached files of 50 KB, walked and read by one thread", timeout=900)
+def plain_files(bench):
+    _small_files(bench, None)
+
+
+@row("plain-shared", "The same 10,000 files, on root's mount, by an ordinary user", timeout=900)
+def plain_shared(bench):
+    user = bench.ordinary_user()
+    if not user:
+        raise Skip("it needs root, and a build and datasets that other users can reach")
+    _small_files(bench, user)
 
 
 def _million_files(bench):
