@@ -8,8 +8,11 @@ $(BASE_LIBRARY): $(call objects,engine/base/*.c)
 $(ENGINE_LIBRARY): $(call objects,engine/*.c engine/cuda/*.c engine/dma/*.c engine/pins/*.c \
 	engine/routes/*.c)
 
-$(WORKER): $(call objects,engine/worker/*.c) $(ENGINE_LIBRARY) $(BASE_LIBRARY)
+WORKER_PARTS := $(call objects,engine/worker/*.c) $(ENGINE_LIBRARY) $(BASE_LIBRARY)
+WORKER_LIBS = -luring $(JSON_LIBS) -ldl
+
+$(WORKER): $(WORKER_PARTS)
 	mkdir -p $(@D)
-	$(LINK) -luring $(JSON_LIBS) -ldl
+	$(LINK) $(WORKER_LIBS)
 
 all: $(WORKER)

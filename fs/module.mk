@@ -7,8 +7,11 @@ $(BUILD)/obj/fs/%.o: ALL_CPPFLAGS += $(FUSE_CFLAGS)
 
 $(DAEMON_LIBRARY): $(filter-out %/fs/main.o,$(call objects,fs/*.c fs/*/*.c))
 
-$(DAEMON): $(call objects,fs/main.c) $(DAEMON_LIBRARY) $(BASE_LIBRARY)
+DAEMON_PARTS := $(call objects,fs/main.c) $(DAEMON_LIBRARY) $(BASE_LIBRARY)
+DAEMON_LIBS = $(FUSE_LIBS) $(JSON_LIBS) -lconfig -lm
+
+$(DAEMON): $(DAEMON_PARTS)
 	@mkdir -p $(@D)
-	$(LINK) $(FUSE_LIBS) $(JSON_LIBS) -lconfig -lm
+	$(LINK) $(DAEMON_LIBS)
 
 all: $(DAEMON)

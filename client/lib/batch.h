@@ -3,8 +3,7 @@
 #define GDSFS_LIB_BATCH_H
 
 #include "client/lib/part.h"
-
-#include <uthash.h>
+#include "engine/base/hash.h"
 
 /* The entries that share a file and a memory. */
 struct group {

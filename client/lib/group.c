@@ -33,6 +33,24 @@ static bool belongs_to(const struct group *group, const struct gdsfs_io *io)
 	       range_fits((uintptr_t)io->buffer - within.address, io->length, within.length);
 }
 
+static struct group *add_group(struct batch *batch, const struct group_key *key,
+			       const struct memory *memory)
+{
+	struct group *group = batch->groups ? malloc(sizeof(*group)) : &batch->first_group;
+
+	if (!group)
+		return NULL;
+	*group = (struct group){.key = *key, .memory = *memory, .leader = group};
+	if (batch->count <= 1)
+		return batch->groups = group;
+	HASH_ADD(hh, batch->groups, key, sizeof(*key), group);
+	if (hash_was_added(group))
+		return group;
+	if (group != &batch->first_group)
+		free(group);
+	return NULL;
+}
+
 static int find_group(struct batch *batch, const struct gdsfs_io *io, struct group **found)
 {
 	struct engine *engine = batch->lease->engine;
@@ -52,21 +70,13 @@ static int find_group(struct batch *batch, const struct gdsfs_io *io, struct gro
 			registry_find(batch->state, &memory, (uintptr_t)io->buffer, io->length);
 	if (batch->count > 1)
 		HASH_FIND(hh, batch->groups, &key, sizeof(key), group);
-	*found = group;
-	if (!group)
-		*found = batch->groups ? malloc(sizeof(*group)) : &batch->first_group;
+	*found = group ? group : add_group(batch, &key, &memory);
 	if (group || !*found) {
 		registration_put(key.registration);
 		return *found ? 0 : -ENOMEM;
 	}
-	group = *found;
-	*group = (struct group){.key = key, .memory = memory, .leader = group};
 	file_adopt(batch->state, io->file);
 	file_hold(io->file);
-	if (batch->count > 1)
-		HASH_ADD(hh, batch->groups, key, sizeof(key), group);
-	else
-		batch->groups = group;
 	return 0;
 }
 

@@ -4,11 +4,15 @@ LIBRARY := $(BUILD)/lib/libgdsfs.so
 PUBLIC_HEADERS := $(BUILD)/include/gdsfs/gdsfs.h $(BUILD)/include/gdsfs/ioctl.h
 URING_LIBS ?= $(or $(wildcard $(shell $(CC) -print-file-name=liburing.a)),-luring)
 
+LIBRARY_PARTS := $(call objects,client/lib/*.c) $(ENGINE_LIBRARY) $(BASE_LIBRARY) \
+	client/lib/libgdsfs.map
 # Never unloaded, because its threads and fork handlers may outlast a dlclose.
-$(LIBRARY).1: $(call objects,client/lib/*.c) $(ENGINE_LIBRARY) $(BASE_LIBRARY) client/lib/libgdsfs.map
+LIBRARY_LIBS = -shared -Wl,-soname,$(@F),--version-script=client/lib/libgdsfs.map,-z,nodelete \
+	$(URING_LIBS) -ldl
+
+$(LIBRARY).1: $(LIBRARY_PARTS)
 	mkdir -p $(@D)
-	$(LINK) -shared -Wl,-soname,$(@F),--version-script=client/lib/libgdsfs.map,-z,nodelete \
-		$(URING_LIBS) -ldl
+	$(LINK) $(LIBRARY_LIBS)
 
 $(LIBRARY): $(LIBRARY).1
 	ln -sf $(<F) $@

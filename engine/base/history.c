@@ -1,10 +1,10 @@
 /* Keeps, for the files read last, which of their evenly spaced marks a read has passed over. */
 #include "engine/base/history.h"
+#include "engine/base/hash.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <uthash.h>
 
 #define MARKS 256
 #define FILES_MAX 16384
@@ -73,7 +73,11 @@ static struct record *touch_record(struct history *history, const struct stat *f
 		return NULL;
 	record->version = version;
 	HASH_ADD(hh, history->records, version, sizeof(version), record);
-	return record;
+	if (hash_was_added(record))
+		return record;
+	history->bytes -= record->bytes;
+	free(record);
+	return NULL;
 }
 
 bool history_is_repeat(struct history *history, const struct stat *file, uint64_t offset,

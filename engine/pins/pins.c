@@ -86,7 +86,11 @@ static struct pinned_file *obtain_file(struct pins *pins, const struct pin_range
 	file->key = file_key_of(range->file);
 	file->version = *range->file;
 	HASH_ADD(hh, pins->files, key, sizeof(file->key), file);
-	return file;
+	if (hash_was_added(file))
+		return file;
+	close(file->fd);
+	free(file);
+	return NULL;
 }
 
 static struct window *obtain_window(struct pins *pins, const struct pin_range *range,
@@ -102,6 +106,10 @@ static struct window *obtain_window(struct pins *pins, const struct pin_range *r
 		window->index = index;
 		window->file = file;
 		HASH_ADD(hh, file->windows, index, sizeof(index), window);
+		if (!hash_was_added(window)) {
+			free(window);
+			return NULL;
+		}
 	}
 	if (window)
 		window->device = range->device;

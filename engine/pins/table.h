@@ -2,10 +2,10 @@
 #ifndef GDSFS_PINS_TABLE_H
 #define GDSFS_PINS_TABLE_H
 
+#include "engine/base/hash.h"
 #include "engine/pins/pins.h"
 
 #include <pthread.h>
-#include <uthash.h>
 
 /* Registering one takes 2 ms, during which the driver serves nobody else. */
 #define WINDOW_SIZE (64 * MIB)

@@ -1,11 +1,11 @@
 /* Imports the application's memory, for one request or until it is unregistered. */
+#include "engine/base/hash.h"
 #include "engine/worker/worker.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <uthash.h>
 
 /* A CUDA allocation or a memfd, mapped here. Guarded by the worker's lock. */
 struct import {
@@ -279,8 +279,13 @@ int buffer_register(struct request *request, const struct gdsfs_register *wanted
 		(struct dma_buffer){.address = view.address, .length = view.size};
 	pthread_mutex_lock(&worker->lock);
 	HASH_ADD(hh, worker->registrations, id, sizeof(registration->id), registration);
+	error = hash_was_added(registration) ? 0 : -ENOMEM;
 	pthread_mutex_unlock(&worker->lock);
-	return 0;
+	if (error) {
+		view_close(worker, &view);
+		free(registration);
+	}
+	return error;
 }
 
 int buffer_unregister(struct worker *worker, uint64_t id)

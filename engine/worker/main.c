@@ -17,6 +17,9 @@
 
 /* Threads beyond the user's limit of requests, for those that gdsfsd makes itself. */
 #define SPARE_SERVERS 64
+/* To end for want of memory would cost the user every registration, so that waits a second. */
+#define SCARCITY_TRIES 100
+#define SCARCITY_PAUSE_US 10000
 
 /* Always by _exit: libcufile and the driver have exit handlers that crash or hang. */
 void worker_send(const void *message, size_t size)
@@ -126,13 +129,24 @@ static void cancel(struct worker *worker, const struct value_message *message)
 	pthread_mutex_unlock(&worker->lock);
 }
 
+static bool try_again(unsigned int *tries)
+{
+	if (++*tries > SCARCITY_TRIES)
+		return false;
+	usleep(SCARCITY_PAUSE_US);
+	return true;
+}
+
 static int receive(struct worker *worker)
 {
-	struct request *request = calloc(1, sizeof(*request));
 	const struct value_message *notice;
+	struct request *request;
+	unsigned int tries = 0;
+	int error;
 
-	if (!request)
-		return -ENOMEM;
+	while (!(request = calloc(1, sizeof(*request))))
+		if (!try_again(&tries))
+			return -ENOMEM;
 	if (message_receive(WORKER_SOCKET_FD, &request->message, sizeof(request->message),
 			    &request->received, 0) <= 0) {
 		free(request);
@@ -153,7 +167,10 @@ static int receive(struct worker *worker)
 	pthread_mutex_lock(&worker->lock);
 	LIST_INSERT_HEAD(&worker->requests, request, link);
 	pthread_mutex_unlock(&worker->lock);
-	return thread_pool_submit(worker->servers, &request->task);
+	do
+		error = thread_pool_submit(worker->servers, &request->task);
+	while (error && try_again(&tries));
+	return error;
 }
 
 int main(void)

@@ -89,7 +89,7 @@ static struct ledger_entry *add_entry(struct ledger *ledger, const struct ledger
 		return NULL;
 	entry->row.key = *key;
 	HASH_ADD_BYHASHVALUE(hh, ledger->entries, row.key, sizeof(*key), hash, entry);
-	if (!entry->hh.tbl) {
+	if (!hash_was_added(entry)) {
 		free(entry);
 		return NULL;
 	}

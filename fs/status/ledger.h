@@ -3,12 +3,10 @@
 #define GDSFS_STATUS_LEDGER_H
 
 #include "engine/base/counts.h"
+#include "engine/base/hash.h"
 
 #include <sys/queue.h>
 #include <sys/types.h>
-
-#define HASH_NONFATAL_OOM 1
-#include <uthash.h>
 
 /* With a kilobyte of counts and a path each, a full ledger takes 1.3 MiB, and 5 at the worst. */
 #define LEDGER_ENTRIES_MAX 1024

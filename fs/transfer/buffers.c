@@ -1,5 +1,6 @@
 /* Keeps a buffer registered until it is unregistered, or its descriptor, process or worker goes. */
 #include "fs/transfer/buffers.h"
+#include "engine/base/hash.h"
 
 #include "fs/transfer/memfd.h"
 
@@ -9,7 +10,6 @@
 #include <string.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
-#include <uthash.h>
 
 /* A descriptor and a process that have registered through it. Guarded by the service's lock. */
 struct buffer_owner {
@@ -63,6 +63,27 @@ static struct buffer_owner *obtain_owner(struct transfers *service, const struct
 	service->buffer_owner_count++;
 	LIST_INSERT_HEAD(&service->buffer_owners, owner, link);
 	return owner;
+}
+
+static struct buffer *add_buffer(struct transfers *service, const struct request *request,
+				 uint64_t id)
+{
+	struct buffer *buffer = calloc(1, sizeof(*buffer));
+
+	if (!buffer)
+		return NULL;
+	buffer->id = id;
+	HASH_ADD(hh, service->buffers, id, sizeof(id), buffer);
+	if (hash_was_added(buffer)) {
+		buffer->owner = obtain_owner(service, request);
+		if (buffer->owner) {
+			LIST_INSERT_HEAD(&buffer->owner->buffers, buffer, link);
+			return buffer;
+		}
+		HASH_DELETE(hh, service->buffers, buffer);
+	}
+	free(buffer);
+	return NULL;
 }
 
 static void forget_buffer(struct transfers *service, struct buffer *buffer)
@@ -170,19 +191,13 @@ int buffers_settle(struct transfers *service, struct request *request, int error
 	/* Again, because several may have been on their way. */
 	error = buffers_admit(service, request, worker);
 	if (!error)
-		buffer = calloc(1, sizeof(*buffer));
-	if (buffer)
-		buffer->owner = obtain_owner(service, request);
-	if (!buffer || !buffer->owner) {
-		free(buffer);
+		buffer = add_buffer(service, request, wanted->id);
+	if (!buffer) {
 		tell_worker_to_drop(service, worker, wanted->id);
 		return error ? error : -ENOMEM;
 	}
-	buffer->id = wanted->id;
 	buffer->worker = worker;
 	memcpy(buffer->gpu_uuid, wanted->buffer.gpu_uuid, UUID_SIZE);
-	LIST_INSERT_HEAD(&buffer->owner->buffers, buffer, link);
-	HASH_ADD(hh, service->buffers, id, sizeof(buffer->id), buffer);
 	worker->buffers++;
 	worker->user->buffers++;
 	stats_change(service->mount->stats, STATS_REGISTERED_BUFFERS, 1);

@@ -1,9 +1,9 @@
 /* Keeps one reading descriptor for each open file of a remote backing filesystem. */
 #include "fs/transfer/kept.h"
+#include "engine/base/hash.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <uthash.h>
 
 /* Guarded by the service's lock. */
 struct kept_file {
@@ -44,8 +44,10 @@ void kept_offer(const struct request *request, int fd)
 		kept->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
 	if (kept->fd >= 0)
 		HASH_ADD_PTR(service->kept_files, handle, kept);
-	else
+	if (!hash_was_added(kept)) {
+		close_fd(&kept->fd);
 		free(kept);
+	}
 	pthread_mutex_unlock(&service->lock);
 }
 

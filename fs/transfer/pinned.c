@@ -1,11 +1,11 @@
 /* Keeps each holder's claim on each file, and the gauges that sum them. */
 #include "fs/transfer/pinned.h"
+#include "engine/base/hash.h"
 
 #include "engine/base/identity.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <uthash.h>
 
 /* A user or a worker. */
 struct claim {
@@ -56,6 +56,10 @@ static struct claim *add_claim(struct transfers *service, struct file_key key, c
 	if (claim && !file && (file = calloc(1, sizeof(*file)))) {
 		file->key = key;
 		HASH_ADD(hh, service->pinned_files, key, sizeof(key), file);
+		if (!hash_was_added(file)) {
+			free(file);
+			file = NULL;
+		}
 	}
 	if (!claim || !file) {
 		free(claim);

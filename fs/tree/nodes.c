@@ -146,7 +146,7 @@ static struct node *add(struct nodes *nodes, const struct sighting *sighting)
 		return NULL;
 	describe(node, sighting);
 	HASH_ADD(hh, nodes->table, identity, sizeof(node->identity), node);
-	if (node->hh.tbl)
+	if (hash_was_added(node))
 		return node;
 	free(node);
 	return NULL;

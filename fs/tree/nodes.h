@@ -5,15 +5,13 @@
 #ifndef GDSFS_TREE_NODES_H
 #define GDSFS_TREE_NODES_H
 
+#include "engine/base/hash.h"
 #include "engine/base/util.h"
 #include "fs/mount.h"
 
 #include <pthread.h>
 #include <sys/queue.h>
 #include <sys/stat.h>
-
-#define HASH_NONFATAL_OOM 1
-#include <uthash.h>
 
 /* How long the kernel may trust a name or attributes, unless the mount is immutable. */
 #define CACHE_SECONDS 1

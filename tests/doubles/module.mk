@@ -27,4 +27,19 @@ $(DOUBLE_PROGRAMS): $(DOUBLES)/%: $(BUILD)/obj/tests/doubles/%.o
 	@mkdir -p $(@D)
 	$(LINK) $(LDLIBS)
 
-test-programs: $(DOUBLE_LIBRARIES) $(DOUBLE_PROGRAMS)
+# The product once more, with allocations that can be made to fail.
+SCARCE := $(addprefix $(DOUBLES)/scarce/,gdsfsd gdsfs-worker libgdsfs.so.1)
+SCARCE_CALLS := $(shell sed -nE 's/^WRAP.[^,]+, (\w+),.*/\1/p' tests/doubles/scarce.c)
+
+$(DOUBLES)/scarce/gdsfsd: $(DAEMON_PARTS)
+$(DOUBLES)/scarce/gdsfsd: LDLIBS += $(DAEMON_LIBS)
+$(DOUBLES)/scarce/gdsfs-worker: $(WORKER_PARTS)
+$(DOUBLES)/scarce/gdsfs-worker: LDLIBS += $(WORKER_LIBS)
+$(DOUBLES)/scarce/libgdsfs.so.1: $(LIBRARY_PARTS)
+$(DOUBLES)/scarce/libgdsfs.so.1: LDLIBS += $(LIBRARY_LIBS)
+
+$(SCARCE): $(call objects,tests/doubles/scarce.c) $(FAULTS)
+	@mkdir -p $(@D)
+	$(LINK) $(filter %.a,$+) $(SCARCE_CALLS:%=-Wl,--wrap=%) $(LDLIBS)
+
+test-programs: $(DOUBLE_LIBRARIES) $(DOUBLE_PROGRAMS) $(SCARCE)

@@ -11,6 +11,11 @@ load ../helpers
 		"$ROOT/tests/library/symbols.txt"
 }
 
+@test "libgdsfs has no way to end its program" {
+	require_command nm
+	not grep -wE 'exit|_exit|abort' <(nm -D --undefined-only "$BUILD/lib/libgdsfs.so.1")
+}
+
 @test "libgdsfs needs neither CUDA nor libfuse to load" {
 	not grep -E 'libcuda|libcufile|libfuse' <(ldd "$BUILD/lib/libgdsfs.so.1")
 }
