@@ -2,6 +2,7 @@
 #include "fs/attach.h"
 
 #include "engine/base/fd.h"
+#include "engine/base/presence.h"
 #include "fs/config/config.h"
 #include "fs/operations.h"
 #include "fs/tree/pipes.h"
@@ -137,6 +138,7 @@ int attach(struct mount *mount)
 {
 	char *words[] = {"gdsfs", "-o", kernel_options(mount), NULL};
 	struct fuse_args arguments = FUSE_ARGS_INIT(3, words);
+	struct flock presence;
 
 	if (words[2])
 		mount->session = fuse_session_new(&arguments, &mount_operations,
@@ -153,6 +155,8 @@ int attach(struct mount *mount)
 	}
 	fcntl(fuse_session_fd(mount->session), F_SETFD, FD_CLOEXEC);
 	mount->device = device_at(mount->mountpoint);
+	presence = presence_lock(mount->device, F_RDLCK);
+	fcntl(fuse_session_fd(mount->session), F_OFD_SETLK, &presence);
 	return 0;
 }
 

@@ -8,7 +8,9 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/sysmacros.h>
 
+#define DEVICE_FIELD 2
 #define MOUNTPOINT_FIELD 4
 
 /* The kernel writes a space, tab, newline or backslash as a backslash and three octal digits. */
@@ -28,6 +30,14 @@ static void copy_unescaped(char *to, size_t size, const char *from)
 	to[used] = '\0';
 }
 
+static dev_t parse_device(const char *text)
+{
+	char *colon;
+	unsigned int major_number = (unsigned int)strtoul(text, &colon, 10);
+
+	return *colon == ':' ? makedev(major_number, strtoul(colon + 1, NULL, 10)) : 0;
+}
+
 static int parse_line(char *line, struct mount_entry *entry)
 {
 	char *tail = strstr(line, " - ");
@@ -37,8 +47,11 @@ static int parse_line(char *line, struct mount_entry *entry)
 		return -EPROTO;
 	tail += strlen(" - ");
 	copy_unescaped(entry->type, sizeof(entry->type), strsep(&tail, " "));
-	for (int i = 0; i <= MOUNTPOINT_FIELD; i++)
+	for (int i = 0; i <= MOUNTPOINT_FIELD; i++) {
 		field = strsep(&line, " ");
+		if (field && i == DEVICE_FIELD)
+			entry->device = parse_device(field);
+	}
 	if (!field || !tail)
 		return -EPROTO;
 	copy_unescaped(entry->mountpoint, sizeof(entry->mountpoint), field);

@@ -4,11 +4,13 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <sys/types.h>
 
 struct mount_entry {
 	char mountpoint[PATH_MAX];
 	char source[PATH_MAX];
 	char type[64];
+	dev_t device;
 	bool is_gdsfs;
 	bool is_mountpoint; /* the path is the mountpoint itself */
 };

@@ -172,53 +172,45 @@ int node_open(struct mount *mount, struct node *node)
  * A new size counts as a change too. Only a lookup makes the kernel take it in at once, and mmap,
  * sendfile and copy_file_range go by the size that it has.
  */
-enum change {
-	CHANGE_NONE,
-	CHANGE_SIZE,
-	CHANGE_NAME,
-};
-
-static enum change change_at(struct mount *mount, struct node *node, const struct place *place)
+static bool name_has_changed(struct mount *mount, struct node *node, const struct place *place)
 {
 	struct nodes *nodes = &mount->tree->nodes;
-	enum change change = CHANGE_NONE;
 	struct stat st;
+	bool changed;
 
-	if (place->alias_may_be_cached)
-		return CHANGE_NAME;
-	/* If the parent cannot be opened, the check of a higher level will tell. */
-	if (!place->parent || !place->name_may_be_cached || node_open(mount, place->parent))
-		return CHANGE_NONE;
+	if (node_open(mount, place->parent))
+		return false; /* the check of a higher level will tell */
 	if (fstatat(place->parent->fd, place->name, &st, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) < 0)
-		change = errno == ENOENT || errno == ESTALE ? CHANGE_NAME : CHANGE_NONE;
-	else if (st.st_ino != node->identity.inode || st.st_dev != node->identity.device)
-		change = CHANGE_NAME;
-	else if (S_ISREG(st.st_mode) && st.st_size != node->known_size)
-		change = CHANGE_SIZE;
+		changed = errno == ENOENT || errno == ESTALE;
+	else
+		changed =
+			st.st_ino != node->identity.inode || st.st_dev != node->identity.device ||
+			(S_ISREG(st.st_mode) && !place->is_open && st.st_size != node->known_size);
 	node_close(nodes, place->parent);
-	return change && !node_has_left(nodes, node, place) ? change : CHANGE_NONE;
+	return changed && !node_has_left(nodes, node, place);
 }
 
 /* Trusts the names that have been looked up since `trusted_ns`. */
-static enum change change_of_path(struct mount *mount, struct node *node, uint64_t trusted_ns)
+static bool path_has_changed(struct mount *mount, struct node *node, uint64_t trusted_ns)
 {
 	struct nodes *nodes = &mount->tree->nodes;
-	enum change gravest = CHANGE_NONE;
 	struct node *held = NULL;
+	bool changed = false;
 
-	for (int level = 0;
-	     node && node != &nodes->root && gravest != CHANGE_NAME && level < CHECKED_LEVELS_MAX;
+	for (int level = 0; node && node != &nodes->root && !changed && level < CHECKED_LEVELS_MAX;
 	     level++) {
 		struct place place;
 
 		node_place(nodes, node, &place);
 		if (place.named_ns < trusted_ns)
-			gravest = max_u64(gravest, change_at(mount, node, &place));
+			changed = place.alias_may_be_cached ||
+				  (place.parent && place.name_may_be_cached &&
+				   name_has_changed(mount, node, &place));
 		node_drop(nodes, held);
 		node = held = place.parent;
 	}
 	node_drop(nodes, held);
-	return gravest;
+	return changed;
 }
 
 /* Returns the thread's entry, or one that is all zero, and frees its slot if asked. */
@@ -242,18 +234,13 @@ static struct retry find_retry(fuse_req_t request, bool end)
 	return found;
 }
 
-/*
- * Takes the thread's own slot, or else the oldest. Those outside the pid namespace all count as 0.
- * Unless it may displace, it returns false if no slot is free, or if the thread's last entry has
- * expired unused: this request may be that repetition, come late.
+/* Takes the thread's own slot, or else the oldest. Those outside the pid namespace all count as 0.
  */
-static bool add_retry(fuse_req_t request, bool for_path, bool may_displace)
+static void add_retry(fuse_req_t request, bool for_path)
 {
 	struct retries *retries = &tree_of(request)->retries;
 	pid_t thread = fuse_req_ctx(request)->pid;
 	struct retry *chosen = retries->slots;
-	uint64_t now = now_ns();
-	bool is_late, added;
 
 	pthread_mutex_lock(&retries->lock);
 	for (struct retry *slot = retries->slots; slot < retries->slots + RETRY_SLOTS; slot++) {
@@ -264,21 +251,14 @@ static bool add_retry(fuse_req_t request, bool for_path, bool may_displace)
 		if (slot->since_ns < chosen->since_ns)
 			chosen = slot;
 	}
-	is_late = thread && chosen->thread == thread && chosen->for_path && chosen->since_ns;
-	added = may_displace || (!is_late && chosen->since_ns + RETRY_LIFE_NS < now);
-	if (added) {
-		*chosen = (struct retry){.thread = thread, .for_path = for_path, .since_ns = now};
-		retries->latest_ns = now;
-	} else if (is_late) {
-		chosen->since_ns = 0;
-	}
+	*chosen = (struct retry){.thread = thread, .for_path = for_path, .since_ns = now_ns()};
+	retries->latest_ns = chosen->since_ns;
 	pthread_mutex_unlock(&retries->lock);
-	return added;
 }
 
 void expect_repetition(fuse_req_t request)
 {
-	add_retry(request, false, true);
+	add_retry(request, false);
 }
 
 bool is_repeated_request(fuse_req_t request)
@@ -288,19 +268,12 @@ bool is_repeated_request(fuse_req_t request)
 
 int node_check_path(fuse_req_t request, struct node *node)
 {
-	struct mount *mount = mount_of(request);
 	struct retry retry = find_retry(request, true);
-	enum change change;
 
-	if (mount->tree->immutable || retry.for_path)
+	if (tree_of(request)->immutable || retry.for_path ||
+	    !path_has_changed(mount_of(request), node,
+			      retry.since_ns ? retry.since_ns : UINT64_MAX))
 		return 0;
-	change = change_of_path(mount, node, retry.since_ns ? retry.since_ns : UINT64_MAX);
-	/*
-	 * A file that is being written has a new size again by the repeated request, which would
-	 * fail unless it is known for one. Several callers without a thread id look alike.
-	 */
-	if (change == CHANGE_SIZE && !fuse_req_ctx(request)->pid &&
-	    node_is_open(&mount->tree->nodes, node))
-		return 0;
-	return change && add_retry(request, true, change == CHANGE_NAME) ? -ESTALE : 0;
+	add_retry(request, true);
+	return -ESTALE;
 }

@@ -116,6 +116,27 @@ setup() {
 	has_text "$BACKING/file" new
 }
 
+# unmount_both [USER]
+unmount_both() {
+	require_root
+	for _ in 1 2 3; do
+		mount -t tmpfs backing "$BACKING"
+		mount_gdsfs ${1:+--as "$1"}
+		kill -STOP "$DAEMON_PID"
+		(sleep 0.1 && kill -CONT "$DAEMON_PID") 3>&- &
+		${1:+as_user "$1"} gdsfs umount "$MNT"
+		umount "$BACKING"
+	done
+}
+
+@test "once gdsfs umount returns, the backing filesystem can be unmounted" {
+	unmount_both
+}
+
+@test "the same holds for an ordinary user's mount" {
+	unmount_both alice
+}
+
 @test "SIGTERM unmounts an ordinary user's mount" {
 	mount_gdsfs --as alice
 	kill -TERM "$DAEMON_PID"
