@@ -283,6 +283,7 @@ void node_place(struct nodes *nodes, struct node *node, struct place *place)
 	}
 	place->named_ns = node->named_ns;
 	place->moves = node->moves;
+	place->has_writer = node->writers;
 	place->name_may_be_cached = node->name_cached && now < node->named_ns + CACHE_LIFE_NS;
 	place->alias_may_be_cached = now < node->alias_until_ns;
 	pthread_mutex_unlock(&nodes->lock);
@@ -296,16 +297,6 @@ bool node_has_left(struct nodes *nodes, const struct node *node, const struct pl
 	has_left = node->moving || node->moves != place->moves;
 	pthread_mutex_unlock(&nodes->lock);
 	return has_left;
-}
-
-bool node_is_open(struct nodes *nodes, const struct node *node)
-{
-	bool is_open;
-
-	pthread_mutex_lock(&nodes->lock);
-	is_open = node->opened;
-	pthread_mutex_unlock(&nodes->lock);
-	return is_open;
 }
 
 void node_drop(struct nodes *nodes, struct node *node)

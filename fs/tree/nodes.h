@@ -44,6 +44,7 @@ struct node {
 	uint16_t moves;	     /* and how many have ended, modulo its range */
 	uint32_t users;	     /* of the descriptor */
 	uint32_t holds;	     /* by children, and by threads that work outside the lock */
+	uint32_t writers;    /* files that are open for writing */
 	uint64_t lookups;    /* that the kernel has yet to forget */
 	struct node *parent; /* NULL for the root, and once the name is removed */
 	char *name;
@@ -53,7 +54,7 @@ struct node {
 	TAILQ_ENTRY(node) idle_link;
 	UT_hash_handle hh;
 
-	_Atomic int64_t known_size; /* as last told to the kernel */
+	_Atomic int64_t known_size; /* as the kernel has it, unless there are writers */
 	/* Hashes of the size and times. */
 	_Atomic uint64_t attributes_stamp; /* as last told to the kernel */
 	_Atomic uint64_t data_stamp;	   /* when its page cache was last known good, or 0 */
@@ -112,6 +113,7 @@ struct place {
 	char name[1025];     /* the longest that FUSE passes on */
 	uint64_t named_ns;
 	uint16_t moves;
+	bool has_writer;
 	bool name_may_be_cached;
 	bool alias_may_be_cached;
 };
@@ -119,7 +121,6 @@ struct place {
 void node_place(struct nodes *nodes, struct node *node, struct place *place);
 /* Whether the mount has moved the node since, or is doing so. */
 bool node_has_left(struct nodes *nodes, const struct node *node, const struct place *place);
-bool node_is_open(struct nodes *nodes, const struct node *node);
 /* Ends a hold. Takes NULL. */
 void node_drop(struct nodes *nodes, struct node *node);
 /*

@@ -83,18 +83,26 @@ void await_release(struct tree *tree, const struct node *node)
 	}
 }
 
-static void count_mappable_writer(struct tree *tree, const struct open_file *file, int change)
+static bool is_writer(const struct open_file *file)
+{
+	return (file->handle.flags & O_ACCMODE) != O_RDONLY;
+}
+
+static void count_writer(struct tree *tree, const struct open_file *file, int change)
 {
 	struct open_inode *inode = file->inode;
 
-	if (!file->is_mappable_writer)
+	if (!is_writer(file))
 		return;
 	pthread_mutex_lock(&tree->nodes.lock);
-	if (!inode->mappable_writers)
-		LIST_INSERT_HEAD(&tree->dirty_inodes, inode, dirty_link);
-	inode->mappable_writers += (unsigned int)change;
-	if (!inode->mappable_writers)
-		LIST_REMOVE(inode, dirty_link);
+	inode->node->writers += (unsigned int)change;
+	if (file->is_mappable_writer) {
+		if (!inode->mappable_writers)
+			LIST_INSERT_HEAD(&tree->dirty_inodes, inode, dirty_link);
+		inode->mappable_writers += (unsigned int)change;
+		if (!inode->mappable_writers)
+			LIST_REMOVE(inode, dirty_link);
+	}
 	pthread_mutex_unlock(&tree->nodes.lock);
 }
 
@@ -217,7 +225,7 @@ int file_start(struct visit *visit, struct node *node, int fd, struct fuse_file_
 	pthread_mutex_unlock(&file->inode->lock);
 
 	file->is_mappable_writer = (info->flags & O_ACCMODE) == O_RDWR && !file->handle.passthrough;
-	count_mappable_writer(tree, file, 1);
+	count_writer(tree, file, 1);
 	if (info->flags & O_TRUNC)
 		node->known_size = 0;
 	budget_spend(&tree->budget, file->user, descriptors_of(file));
@@ -231,7 +239,7 @@ void file_end(struct mount *mount, struct open_file *file)
 	struct open_inode *inode = file->inode;
 
 	locks_release_file(mount->tree, file);
-	count_mappable_writer(mount->tree, file, -1);
+	count_writer(mount->tree, file, -1);
 	pthread_mutex_lock(&inode->lock);
 	LIST_REMOVE(file, link);
 	passthrough_end(mount, inode);
@@ -325,6 +333,9 @@ void tree_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info
 {
 	int error = check_open_budget(request);
 
+	/* The kernel no longer sees to this once root has remounted by hand. */
+	if (tree_of(request)->read_only && info->flags & (O_ACCMODE | O_TRUNC))
+		error = -EROFS;
 	if (!error)
 		error = node_check_path(request, node_of(&tree_of(request)->nodes, inode));
 	if (!error)
@@ -346,10 +357,14 @@ void tree_flush(fuse_req_t request, const struct fuse_file_info *info)
 		return;
 	}
 	/* A network filesystem writes back and reports errors at each close. */
-	if ((file->handle.flags & O_ACCMODE) != O_RDONLY) {
+	if (is_writer(file)) {
 		int copy = fcntl(file->handle.fd, F_DUPFD_CLOEXEC, 0);
+		struct stat st;
 
 		error = error_of(copy < 0 ? fdatasync(file->handle.fd) : close(copy));
+		/* Now, because by its release the file may have grown behind the mount. */
+		if (fstat(file->handle.fd, &st) == 0)
+			file->inode->node->known_size = st.st_size;
 	}
 	locks_close_file(tree, file, info->lock_owner);
 	file->inode->closed_ns = now_ns();

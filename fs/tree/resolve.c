@@ -170,7 +170,8 @@ int node_open(struct mount *mount, struct node *node)
 
 /*
  * A new size counts as a change too. Only a lookup makes the kernel take it in at once, and mmap,
- * sendfile and copy_file_range go by the size that it has.
+ * sendfile and copy_file_range go by the size that it has. A file that is being written through the
+ * mount is left alone: the kernel knows of those writes, and not every open is repeated.
  */
 static bool name_has_changed(struct mount *mount, struct node *node, const struct place *place)
 {
@@ -183,9 +184,9 @@ static bool name_has_changed(struct mount *mount, struct node *node, const struc
 	if (fstatat(place->parent->fd, place->name, &st, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT) < 0)
 		changed = errno == ENOENT || errno == ESTALE;
 	else
-		changed =
-			st.st_ino != node->identity.inode || st.st_dev != node->identity.device ||
-			(S_ISREG(st.st_mode) && !place->is_open && st.st_size != node->known_size);
+		changed = st.st_ino != node->identity.inode || st.st_dev != node->identity.device ||
+			  (S_ISREG(st.st_mode) && !place->has_writer &&
+			   st.st_size != node->known_size);
 	node_close(nodes, place->parent);
 	return changed && !node_has_left(nodes, node, place);
 }

@@ -28,6 +28,10 @@ load fs
 	on_both_paths fs_case growth-among-many
 }
 
+@test "a fanotify listener gets a file that has just grown through the mount" {
+	on_both_paths fs_case growth-with-listener
+}
+
 @test "an unchanged file is served from the mount's cache at the next open" {
 	make_file "$BACKING/file" 16M
 	mount_gdsfs -o passthrough=no

@@ -3,6 +3,7 @@
 
 #include <gdsfs/ioctl.h>
 #include <pthread.h>
+#include <sys/fanotify.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/xattr.h>
@@ -240,7 +241,7 @@ static void grow_behind_and_send(int copy, const char *text)
 	MUST(close(fd));
 }
 
-/* The same, whoever has the file open or has just closed it. */
+/* The same while the file has a reader, and after it has had a writer. */
 static void growth_while_open(void)
 {
 	int copy = create(BEHIND("copy"), O_RDWR), held;
@@ -249,14 +250,29 @@ static void growth_while_open(void)
 	held = MUST(open("file", O_RDONLY));
 	grow_behind_and_send(copy, "one, two");
 	MUST(close(held));
-	held = MUST(open("file", O_RDWR));
-	grow_behind_and_send(copy, "one, two, three");
-	put(BEHIND("file"), "one, two, three, four");
-	MUST(close(held));
-	usleep(50000);
-	grow_behind_and_send(copy, "one, two, three, four");
 	put("file", "one");
-	grow_behind_and_send(copy, "one, two, three, four");
+	usleep(300000); /* for the writer's release */
+	grow_behind_and_send(copy, "one, two");
+}
+
+/* fanotify opens a file for its listener, and does not try again after ESTALE. */
+static void growth_with_listener(void)
+{
+	int listener = fanotify_init(FAN_CLASS_NOTIF, O_RDONLY), fd;
+	struct fanotify_event_metadata event;
+
+	if (listener < 0)
+		skip("fanotify needs root, and a kernel that has it");
+	put("file", "");
+	MUST(fanotify_mark(listener, FAN_MARK_ADD, FAN_CLOSE_WRITE, AT_FDCWD, "file"));
+	for (int i = 0; i < 20; i++) {
+		fd = MUST(open("file", O_WRONLY | O_APPEND));
+		MUST(write(fd, "line\n", 5));
+		MUST(close(fd));
+		usleep(i * 50);
+		MUST(read(listener, &event, sizeof(event)));
+		MUST(close(event.fd));
+	}
 }
 
 static void *open_often(void *path)
@@ -266,7 +282,7 @@ static void *open_often(void *path)
 	return NULL;
 }
 
-/* Each open finds a new size, and more are under way than the daemon can follow. */
+/* Each open finds a new size. */
 static void growth_among_many(void)
 {
 	int log = create("log", O_WRONLY | O_APPEND);
@@ -315,6 +331,7 @@ const struct fs_case file_cases[] = {
 	{"quick-changes", quick_changes},
 	{"growth", growth},
 	{"growth-while-open", growth_while_open},
+	{"growth-with-listener", growth_with_listener},
 	{"growth-among-many", growth_among_many},
 	{"transfer-across", transfer_across},
 	{0},
