@@ -41,7 +41,7 @@ void engine_file_forbid_direct(struct engine_file *file)
  */
 static uint32_t direct_alignment(int fd)
 {
-	uint64_t alignment = (uint64_t)sysconf(_SC_PAGESIZE);
+	uint64_t alignment = page_size();
 #ifdef STATX_DIOALIGN
 	struct statx info;
 

@@ -2,6 +2,7 @@
 #include "client/cli/transfer.h"
 
 #include "engine/base/machine.h"
+#include "engine/base/names.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -13,14 +14,8 @@
 
 static int engine_argument(const char *command, const char *text, uint32_t *flags)
 {
-	*flags &= ~(GDSFS_ENGINE_AUTO | GDSFS_ENGINE_DMA | GDSFS_ENGINE_COMPAT);
-	if (strcmp(text, "auto") == 0)
-		*flags |= GDSFS_ENGINE_AUTO;
-	else if (strcmp(text, "dma") == 0)
-		*flags |= GDSFS_ENGINE_DMA;
-	else if (strcmp(text, "compat") == 0)
-		*flags |= GDSFS_ENGINE_COMPAT;
-	else
+	*flags = (*flags & ~ENGINE_FLAGS) | engine_flag(text);
+	if (!engine_flag(text))
 		return usage_error(command, "--engine takes auto, dma or compat, not '%s'", text);
 	return 0;
 }

@@ -3,6 +3,7 @@
 
 #include "client/lib/account.h"
 #include "engine/base/fd.h"
+#include "engine/base/machine.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,8 +11,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/vfs.h>
-
-#define FUSE_MAGIC 0x65735546
 
 bool query_mount(int fd, struct gdsfs_query *query)
 {

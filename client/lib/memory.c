@@ -104,6 +104,9 @@ int memory_describe(struct state *state, struct engine *engine, uint64_t address
 	}
 	if (!length || cpu_can_read(address))
 		return allocations_describe(state, address, length, memory);
+	if (address && cuda_lacks())
+		return fail(-ENODEV, "the driver lacks %s, so is older than CUDA 12; update it",
+			    cuda_lacks());
 	if (result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_VALUE || !address)
 		return fail(-EFAULT,
 			    "the buffer is neither host memory nor a live CUDA allocation");

@@ -1,7 +1,8 @@
 /* Decides between the mount and this process, and falls back from the one to the other. */
 #include "client/lib/part.h"
 
-#define ENGINE_FLAGS (GDSFS_ENGINE_DMA | GDSFS_ENGINE_COMPAT | GDSFS_ENGINE_AUTO)
+#include "engine/base/names.h"
+
 #define WAY_FLAGS (GDSFS_VIA_MOUNT | GDSFS_IN_PROCESS)
 
 /* An ioctl takes 0.1 ms more than the same work in process, and an import 0.4 ms more again. */

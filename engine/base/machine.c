@@ -106,7 +106,7 @@ static uint64_t cgroup_memory(const char *folder)
 
 static uint64_t machine_memory(void)
 {
-	return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+	return (uint64_t)sysconf(_SC_PHYS_PAGES) * page_size();
 }
 
 uint64_t memory_limit(void)
@@ -182,7 +182,7 @@ enum storage_kind storage_kind_of(int fd)
 {
 	static const uint32_t remote[] = {
 		NFS_SUPER_MAGIC, V9FS_MAGIC, AFS_FS_MAGIC,
-		0x65735546, /* FUSE: GlusterFS, JuiceFS, MooseFS, virtiofs, object stores */
+		FUSE_MAGIC, /* GlusterFS, JuiceFS, MooseFS, virtiofs, object stores */
 		0x00C36400, /* Ceph */
 		0xFF534D42, /* CIFS */
 		0xFE534D42, /* SMB2 */

@@ -17,6 +17,9 @@ int io_uring_refusal(void);
 /* Whether the kernel has nvidia-fs or P2PDMA, without which libcufile only pretends. */
 bool gpudirect_is_present(void);
 
+/* A filesystem's type. Older kernel headers lack it. */
+#define FUSE_MAGIC 0x65735546
+
 enum storage_kind {
 	STORAGE_LOCAL,
 	STORAGE_MEMORY, /* tmpfs: its page cache is all there is */

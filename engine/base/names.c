@@ -1,7 +1,8 @@
-/* The words for routes and reasons. The names are part of the interface, and the texts are not. */
+/* The words for engines, routes and reasons. Names are part of the interface; texts are not. */
 #include "engine/base/names.h"
 
 #include <string.h>
+#include <strings.h>
 
 static const char *const routes[ROUTE_COUNT] = {
 	[GDSFS_ROUTE_DMA] = "dma",
@@ -68,6 +69,21 @@ static const struct {
 	[GDSFS_REASON_DRIVER_ERROR] = {"driver_error",
 				       "a CUDA call failed; look for an Xid in the kernel's log"},
 };
+
+const char *engine_name(uint32_t flag)
+{
+	if (flag == GDSFS_ENGINE_DMA)
+		return "dma";
+	return flag == GDSFS_ENGINE_COMPAT ? "compat" : "auto";
+}
+
+uint32_t engine_flag(const char *name)
+{
+	for (uint32_t flag = 1; flag <= ENGINE_FLAGS; flag <<= 1)
+		if (flag & ENGINE_FLAGS && strcasecmp(name, engine_name(flag)) == 0)
+			return flag;
+	return 0;
+}
 
 const char *route_name(uint32_t route)
 {

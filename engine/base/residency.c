@@ -35,11 +35,6 @@ static uint64_t cell_length(const struct residency *residency, uint64_t cell)
 	return min_u64(cell_size(residency), residency->total - cell * cell_size(residency));
 }
 
-static uint64_t page_size(void)
-{
-	return (uint64_t)sysconf(_SC_PAGESIZE);
-}
-
 static enum verdict by_cachestat(int fd, uint64_t offset, uint64_t length)
 {
 	const uint64_t range[] = {offset, length};

@@ -73,6 +73,11 @@ static inline bool is_all_zero(const void *bytes, size_t size)
 }
 
 /* CLOCK_MONOTONIC. */
+static inline uint64_t page_size(void)
+{
+	return (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
 static inline uint64_t now_ns(void)
 {
 	struct timespec now;

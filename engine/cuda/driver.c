@@ -22,6 +22,7 @@ static _Atomic enum {
 } state;
 /* How many libraries the process had loaded when the driver was last found absent. */
 static _Atomic unsigned long long loads_when_absent;
+static const char *_Atomic lacking;
 static pthread_mutex_t loader_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Returns NULL, or the name of a function that the library lacks. */
@@ -94,12 +95,18 @@ bool cuda_attach(void)
 	if (loads == loads_when_absent)
 		return false;
 	library = dlopen(SONAME, RTLD_NOW | RTLD_NOLOAD);
-	if (library && !bind_functions(library))
+	lacking = library ? bind_functions(library) : NULL;
+	if (state == BOUND)
 		return true;
 	if (library)
 		dlclose(library);
 	loads_when_absent = loads;
 	return false;
+}
+
+const char *cuda_lacks(void)
+{
+	return state == BOUND ? NULL : lacking;
 }
 
 int cuda_start(const char *name, char *why, size_t why_size)

@@ -79,6 +79,8 @@ extern struct cuda_functions cuda_functions;
 
 /* Whether the process has the driver loaded already. It neither loads nor initialises it. */
 bool cuda_attach(void);
+/* The function for want of which that refused a driver, or NULL. */
+const char *cuda_lacks(void);
 /*
  * Loads and initialises the driver, from `library` unless that is empty. Returns 0, or -ENODEV
  * with the cause in `why`.

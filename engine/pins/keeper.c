@@ -31,7 +31,7 @@ static void unmap(struct pin_mapping *mapping)
 static struct pin_mapping *map(int fd, const struct pin_mapping *wanted)
 {
 	const unsigned int flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_READ_ONLY;
-	uint64_t whole_pages = align_up(wanted->length, (uint64_t)sysconf(_SC_PAGESIZE));
+	uint64_t whole_pages = align_up(wanted->length, page_size());
 	char *bytes = mmap(NULL, wanted->length, PROT_READ, MAP_SHARED, fd, (off_t)wanted->offset);
 	struct pin_mapping *mapping = malloc(sizeof(*mapping));
 	CUresult result = CUDA_ERROR_UNKNOWN;

@@ -1,5 +1,6 @@
 /* Turns the values of options into fields and back. */
 #include "engine/base/machine.h"
+#include "engine/base/names.h"
 #include "engine/base/parse.h"
 #include "fs/config/options.h"
 
@@ -28,12 +29,6 @@ static const struct word time_units[] = {
 };
 static const struct word size_units[] = {
 	{"T", 1024 * GIB}, {"G", GIB}, {"M", MIB}, {"K", KIB}, {"", 1}, {NULL, 0},
-};
-static const struct word engines[] = {
-	{"auto", GDSFS_ENGINE_AUTO},
-	{"dma", GDSFS_ENGINE_DMA},
-	{"compat", GDSFS_ENGINE_COMPAT},
-	{NULL, 0},
 };
 
 static int parse_word(const struct word *words, const char *text, uint64_t *value)
@@ -137,15 +132,14 @@ static int parse_bounded(const struct option_row *option, const char *text, uint
 int value_parse(const struct option_row *option, const char *text, struct config *config)
 {
 	void *field = option_field(option, config);
-	uint64_t engine;
 
 	switch (option->type) {
 	case OPTION_SWITCH:
 		return parse_switch(text, field);
 	case OPTION_ENGINE:
-		if (parse_word(engines, text, &engine))
+		if (!engine_flag(text))
 			return -EINVAL;
-		*(uint32_t *)field = (uint32_t)engine;
+		*(uint32_t *)field = engine_flag(text);
 		return 0;
 	case OPTION_LIBRARY:
 		if (strlen(text) >= VALUE_TEXT_SIZE)
@@ -170,15 +164,6 @@ static void format_number(enum option_type type, uint64_t number, char text[NUMB
 		unit++;
 	snprintf(text, NUMBER_TEXT_SIZE, "%" PRIu64 "%s", number / max_u64(unit->value, 1),
 		 unit->text);
-}
-
-static const char *engine_name(uint32_t flag)
-{
-	const struct word *engine = engines;
-
-	while (engine[1].text && engine->value != flag)
-		engine++;
-	return engine->text;
 }
 
 void value_format(const struct option_row *option, const struct config *config,

@@ -19,10 +19,10 @@ struct gpu_counts {
 
 /* What a reset clears, but for the ledgers. */
 struct totals {
-	struct gdsfs_report all;
-	struct gdsfs_report in_process; /* a part of `all` */
 	uint64_t rejected_reports;
 	uint64_t resets;
+	struct gdsfs_report all;
+	struct gdsfs_report in_process; /* a part of `all` */
 	size_t gpu_count;
 	struct gpu_counts gpus[GPUS_MAX];
 };

@@ -66,15 +66,8 @@ static int parse_base64(const char *text, uint8_t *bytes, size_t size)
 
 static int parse_engine(const char *text, uint32_t *flags)
 {
-	if (strcasecmp(text, "auto") == 0)
-		*flags |= GDSFS_ENGINE_AUTO;
-	else if (strcasecmp(text, "dma") == 0)
-		*flags |= GDSFS_ENGINE_DMA;
-	else if (strcasecmp(text, "compat") == 0)
-		*flags |= GDSFS_ENGINE_COMPAT;
-	else
-		return -EINVAL;
-	return 0;
+	*flags |= engine_flag(text);
+	return engine_flag(text) ? 0 : -EINVAL;
 }
 
 static int parse_flag(const char *text, uint32_t flag, uint32_t *flags)

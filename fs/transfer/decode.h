@@ -2,10 +2,10 @@
 #ifndef GDSFS_TRANSFER_DECODE_H
 #define GDSFS_TRANSFER_DECODE_H
 
+#include "engine/base/names.h"
+
 #include <gdsfs/ioctl.h>
 #include <stddef.h>
-
-#define ENGINE_FLAGS (GDSFS_ENGINE_DMA | GDSFS_ENGINE_COMPAT | GDSFS_ENGINE_AUTO)
 
 union payload {
 	struct gdsfs_head head;

@@ -43,11 +43,6 @@ struct holds {
 	uint64_t hold_count, span_count;
 };
 
-static uint64_t page_size(void)
-{
-	return (uint64_t)sysconf(_SC_PAGESIZE);
-}
-
 /* The bytes of [start, end) that the hold has, as far as the file reaches. */
 static uint64_t held_within(const struct hold *hold, uint64_t start, uint64_t end)
 {

@@ -14,7 +14,6 @@
 #define AT_HANDLE_FID 0x200 /* Linux 6.5: a handle that only identifies, on any filesystem */
 #endif
 
-#define FUSE_MAGIC 0x65735546
 #define CHECKED_LEVELS_MAX 256
 #define RETRY_LIFE_NS NS_PER_S
 

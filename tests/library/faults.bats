@@ -36,6 +36,24 @@ load ../support/helpers
 	cases library-cases a_mount_without_a_driver_is_served_in_process
 }
 
+@test "a driver that is too old is named as the cause" {
+	require_command cc
+	[[ $(ldd "$BUILD/lib/libgdsfs.so.1") != *san.so* ]] || skip "Python cannot load a sanitizer"
+	cc -shared -Wl,-soname,libcuda.so.1 -o old.so -x c /dev/null
+	run -0 python3 - "$BUILD/lib/libgdsfs.so.1" <<-'END'
+		import errno, sys
+		from ctypes import CDLL, byref, c_char_p, c_void_p, create_string_buffer
+		CDLL("./old.so")
+		library, context, info = CDLL(sys.argv[1]), c_void_p(), create_string_buffer(256)
+		library.gdsfs_error_text.restype = c_char_p
+		library.gdsfs_context_open(None, byref(context))
+		error = library.gdsfs_buffer_describe(context, c_void_p(4096), info)
+		print(errno.errorcode[-error], library.gdsfs_error_text())
+	END
+	assert_contains "$output" ENODEV
+	assert_contains "$output" "older than CUDA 12"
+}
+
 @test "a process that may pin no memory gets its bytes" {
 	mount_gdsfs
 	CUDA_DOUBLE_FAIL=cuMemHostRegister \

@@ -125,7 +125,8 @@ CASE(exit_with_files_open_and_a_read_pending_is_clean, ON_BOTH | BY_NAME)
 {
 	struct file *file = file_create(2 * MIB);
 	/* A real context takes a quarter of a second to make, and a leak check a tenth. */
-	int exits = SANITIZED || (on_real_gpu() && test_memory == MEMORY_GPU) ? 8 : 100;
+	bool is_slow = SANITIZED || (on_real_gpu() && test_memory == MEMORY_GPU);
+	int exits = is_slow && !getenv("TEST_LARGE") ? 8 : 100;
 
 	for (int i = 0; i < exits; i += CHILDREN)
 		fork_children(exit_with_a_read_pending, file);
