@@ -285,15 +285,14 @@ static int open_backing(struct visit *visit, int asked)
 
 /*
  * Whether every user may make this open. Then the caller's groups cannot matter, and to learn them
- * and take them on costs more than all the rest. Where the mount is writable, passthrough would
- * lend the daemon's credentials to a later writer; a network filesystem has rules of its own.
+ * and take them on costs more than all the rest. A network filesystem has rules of its own.
  */
 static bool is_public(const struct visit *visit, int flags)
 {
 	const mode_t everyone = S_IRUSR | S_IRGRP | S_IROTH;
 	struct stat st;
 
-	return visit->mount->tree->read_only && visit->node->filesystem == FILESYSTEM_LOCAL &&
+	return visit->node->filesystem == FILESYSTEM_LOCAL &&
 	       !(flags & (O_ACCMODE | O_TRUNC | O_NOATIME | OPEN_FOR_EXEC)) &&
 	       fstat(visit->fd, &st) == 0 && S_ISREG(st.st_mode) &&
 	       (st.st_mode & everyone) == everyone &&
@@ -303,12 +302,20 @@ static bool is_public(const struct visit *visit, int flags)
 
 static int begin_opening(struct visit *visit, fuse_req_t request, fuse_ino_t inode, int flags)
 {
+	const struct tree *tree = tree_of(request);
 	int error = visit_open(visit, request, inode);
 
 	if (error)
 		return error;
-	visit->actor.is_daemon = acts_as_daemon(request) || is_public(visit, flags);
-	return visit->actor.is_daemon ? 0 : visit_as_caller(visit);
+	/* A caller whom the daemon cannot see is refused here as it is at every lookup. */
+	if (acts_as_daemon(request) || !fuse_req_ctx(request)->pid || !tree->rights.sees_callers ||
+	    !is_public(visit, flags))
+		return visit_as_caller(visit);
+	/* Passthrough lends the opener's credentials to later writers, so root's will not do. */
+	if (!tree->read_only && !tree->no_passthrough)
+		return visit_as_bare_user(visit);
+	visit->actor.is_daemon = true;
+	return 0;
 }
 
 /* The reply comes before the way back to the daemon's rights, which takes as long as the open. */

@@ -62,6 +62,17 @@ int visit_as_caller(struct visit *visit)
 	return error;
 }
 
+int visit_as_bare_user(struct visit *visit)
+{
+	const struct fuse_ctx *context = fuse_req_ctx(visit->request);
+	int error;
+
+	visit->actor = (struct actor){.caller = {.uid = context->uid, .gid = context->gid}};
+	error = actor_enter(visit->mount, &visit->actor);
+	visit->acting = !error;
+	return error;
+}
+
 void visit_as_daemon(struct visit *visit)
 {
 	if (visit->acting)

@@ -31,6 +31,8 @@ int visit_open(struct visit *visit, fuse_req_t request, fuse_ino_t inode);
 /* Takes on the caller's rights, or goes back to the daemon's. Each may be repeated. */
 int visit_as_caller(struct visit *visit);
 void visit_as_daemon(struct visit *visit);
+/* In place of visit_as_caller: the caller's user, without further groups or capabilities. */
+int visit_as_bare_user(struct visit *visit);
 /* visit_open, then visit_as_caller. */
 int visit_begin(struct visit *visit, fuse_req_t request, fuse_ino_t inode);
 /* May be called after the reply. */

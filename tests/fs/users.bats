@@ -159,6 +159,11 @@ append_as() {
 	for option in "${DATA_PATHS[@]}"; do
 		mount_gdsfs -o "allow_other,$option"
 		refused "No space left" as_user alice dd if=/dev/zero of="$MNT/file" bs=1M count=10
+		: >"$MNT/file"
+		# Her own reader is the first to open it, and so decides the credentials.
+		# shellcheck disable=SC2016
+		refused "No space left" as_user alice sh -c \
+			'exec 8<"$0" && dd if=/dev/zero of="$0" bs=1M count=10' "$MNT/file"
 		dd if=/dev/zero of="$MNT/root" bs=1M count=4
 		unmount_gdsfs
 		rm "$BACKING"/{file,root}
