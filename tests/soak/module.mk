@@ -3,6 +3,8 @@
 .PHONY: soak
 
 SECONDS ?= 60
+# bash would start its own clock from it.
+unexport SECONDS
 
 soak:
 	$(SETUP) install build mount test
