@@ -14,8 +14,10 @@
 
 static int engine_argument(const char *command, const char *text, uint32_t *flags)
 {
-	*flags = (*flags & ~ENGINE_FLAGS) | engine_flag(text);
-	if (!engine_flag(text))
+	uint32_t engine = engine_flag(text);
+
+	*flags = (*flags & ~ENGINE_FLAGS) | engine;
+	if (!engine)
 		return usage_error(command, "--engine takes auto, dma or compat, not '%s'", text);
 	return 0;
 }

@@ -72,12 +72,12 @@ static inline bool is_all_zero(const void *bytes, size_t size)
 	return true;
 }
 
-/* CLOCK_MONOTONIC. */
 static inline uint64_t page_size(void)
 {
 	return (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
+/* CLOCK_MONOTONIC. */
 static inline uint64_t now_ns(void)
 {
 	struct timespec now;

@@ -163,9 +163,9 @@ struct pin_mapping *pins_take(struct pins *pins, const struct stat *version, uin
  */
 static bool pages_are_present(int pagemap_fd, const char *bytes, uint64_t length)
 {
-	uint64_t entries[2048];
-	uint64_t page = (uintptr_t)bytes / page_size();
-	uint64_t end = align_up((uintptr_t)bytes + length, page_size()) / page_size();
+	uint64_t size = page_size(), entries[2048];
+	uint64_t page = (uintptr_t)bytes / size;
+	uint64_t end = align_up((uintptr_t)bytes + length, size) / size;
 
 	while (page < end) {
 		uint64_t count = min_u64(end - page, ARRAY_SIZE(entries)), all = PAGEMAP_PRESENT,

@@ -132,14 +132,16 @@ static int parse_bounded(const struct option_row *option, const char *text, uint
 int value_parse(const struct option_row *option, const char *text, struct config *config)
 {
 	void *field = option_field(option, config);
+	uint32_t engine;
 
 	switch (option->type) {
 	case OPTION_SWITCH:
 		return parse_switch(text, field);
 	case OPTION_ENGINE:
-		if (!engine_flag(text))
+		engine = engine_flag(text);
+		if (!engine)
 			return -EINVAL;
-		*(uint32_t *)field = engine_flag(text);
+		*(uint32_t *)field = engine;
 		return 0;
 	case OPTION_LIBRARY:
 		if (strlen(text) >= VALUE_TEXT_SIZE)

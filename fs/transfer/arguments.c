@@ -66,8 +66,10 @@ static int parse_base64(const char *text, uint8_t *bytes, size_t size)
 
 static int parse_engine(const char *text, uint32_t *flags)
 {
-	*flags |= engine_flag(text);
-	return engine_flag(text) ? 0 : -EINVAL;
+	uint32_t engine = engine_flag(text);
+
+	*flags |= engine;
+	return engine ? 0 : -EINVAL;
 }
 
 static int parse_flag(const char *text, uint32_t flag, uint32_t *flags)

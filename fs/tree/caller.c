@@ -118,7 +118,7 @@ static int identify_by_status(const struct daemon_rights *rights, struct caller 
 	char *status;
 	int error;
 
-	if (!caller->thread || !rights->sees_callers)
+	if (!daemon_sees(rights, caller->thread))
 		return -EACCES;
 	status = read_status(caller->thread, small);
 	if (!status)

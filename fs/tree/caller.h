@@ -33,6 +33,12 @@ int daemon_rights_read(struct daemon_rights *rights);
 /* Whether the daemon holds a capability over the whole machine, not just in a user namespace. */
 bool daemon_is_capable(const struct daemon_rights *rights, int capability);
 
+/* Whether /proc shows the daemon that thread, without which it cannot learn a caller's groups. */
+static inline bool daemon_sees(const struct daemon_rights *rights, pid_t thread)
+{
+	return thread && rights->sees_callers;
+}
+
 /* Fills in every field, or returns -errno if the groups cannot be learnt. */
 int caller_identify(fuse_req_t request, struct caller *caller);
 void caller_release(struct caller *caller);

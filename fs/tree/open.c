@@ -215,7 +215,6 @@ int file_start(struct visit *visit, struct node *node, int fd, struct fuse_file_
 	if (!error)
 		file->inode = open_inode_get(tree, node);
 	if (!file->inode) {
-		visit_as_daemon(visit);
 		file_free(file);
 		return error ? error : -ENOMEM;
 	}
@@ -308,7 +307,7 @@ static int begin_opening(struct visit *visit, fuse_req_t request, fuse_ino_t ino
 	if (error)
 		return error;
 	/* A caller whom the daemon cannot see is refused here as it is at every lookup. */
-	if (acts_as_daemon(request) || !fuse_req_ctx(request)->pid || !tree->rights.sees_callers ||
+	if (acts_as_daemon(request) || !daemon_sees(&tree->rights, fuse_req_ctx(request)->pid) ||
 	    !is_public(visit, flags))
 		return visit_as_caller(visit);
 	/* Passthrough lends the opener's credentials to later writers, so root's will not do. */

@@ -1,6 +1,6 @@
 /*
  * Linked into copies of the daemon, the worker and the library by ld --wrap, so that their own
- * allocations fail at random, and no other library's.
+ * allocations fail at random, with those of what they link statically.
  */
 #include "tests/doubles/fault.h"
 

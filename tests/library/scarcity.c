@@ -2,7 +2,6 @@
 #include "tests/library/library.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 
 #define ROUNDS 150
 #define PIECES 4
@@ -18,14 +17,6 @@ struct attempt {
 	struct gdsfs_file *mounted, *plain, *directory, *output;
 	unsigned int done, failed;
 };
-
-static void set_scarce(bool scarce)
-{
-	const char *gate = getenv("CUDA_DOUBLE_WHILE");
-
-	expect(gate);
-	expect_success(scarce ? close(creat(gate, 0644)) : unlink(gate));
-}
 
 /* A read has moved all that it was asked for, or names an error; what it counts is right. */
 static void settle(struct attempt *attempt, const struct gdsfs_io *ios, size_t count)
@@ -157,12 +148,12 @@ CASE(failed_allocations_give_errors_and_leave_nothing_behind, ON_BOTH | BY_NAME)
 	/* This starts the worker, which may well fail to start without memory. */
 	run_round(&attempt, 0);
 	attempt.done = 0;
-	set_scarce(true);
+	faults_on();
 	for (unsigned int round = 0; round < ROUNDS; round++) {
 		note("round %u", round);
 		run_round(&attempt, round);
 	}
-	set_scarce(false);
+	faults_off();
 	expect(attempt.done && attempt.failed);
 	attempt.done = attempt.failed = 0;
 	run_round(&attempt, 0);
