@@ -9,6 +9,8 @@
 #define GATHER_MAX (32 * KIB)
 /* Up to this much takes less time to cross the link than a blocked thread takes to wake. */
 #define SPIN_BYTES_MAX (4 * MIB)
+/* Beside many other jobs, this much waits so long for the link that the CPU is better lent. */
+#define CROWDED_BYTES_MIN (1 * MIB)
 /* The gap before a submission this large costs the link 3%. */
 #define SUBMISSION_ENOUGH (4 * MIB)
 
@@ -121,10 +123,16 @@ static void end_submission(struct run *run, struct chunk_queue *from, CUresult r
 	} while (chunk != chunk->last_submitted);
 }
 
+static bool is_crowded(const struct run *run)
+{
+	return !takes_turns(run) && run->total >= CROWDED_BYTES_MIN &&
+	       run->engine->jobs >= MANY_JOBS;
+}
+
 /* An event that can be blocked on costs an interrupt, which is too dear for every cached chunk. */
 static CUresult record_event(struct run *run, struct chunk *chunk)
 {
-	bool blocks = !is_quick(chunk->route, chunk->waits);
+	bool blocks = !is_quick(chunk->route, chunk->waits) || is_crowded(run);
 	unsigned int flags = CU_EVENT_DISABLE_TIMING | (blocks ? CU_EVENT_BLOCKING_SYNC : 0);
 	CUresult result = CUDA_SUCCESS;
 
@@ -141,7 +149,7 @@ static CUresult record_event(struct run *run, struct chunk *chunk)
 static bool is_nearly_done(struct run *run)
 {
 	return run->in_flight == run->copies.chunks && run->copies.bytes <= SPIN_BYTES_MAX &&
-	       !planner_peek(&run->planner);
+	       !planner_peek(&run->planner) && !is_crowded(run);
 }
 
 void copy_submit(struct run *run, struct chunk_queue *finished)

@@ -1,4 +1,4 @@
-/* Opens a file's O_DIRECT twins, and learns their alignment. */
+/* Opens a file's twins, and learns the alignment of O_DIRECT. */
 #include "engine/file.h"
 
 #include "engine/base/fd.h"
@@ -7,7 +7,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/stat.h>
+
+/* They come out of the application's descriptors, whose limit is the whole process's. */
+#define READING_TWINS_IN_PROCESS 32
+
+static atomic_int reading_twins;
 
 void engine_file_init(struct engine_file *file, int fd, int open_flags)
 {
@@ -15,7 +21,6 @@ void engine_file_init(struct engine_file *file, int fd, int open_flags)
 		.fd = fd,
 		.append = open_flags & O_APPEND,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.direct = {{.fd = -1}, {.fd = -1}},
 	};
 	if ((open_flags & O_SYNC) == O_SYNC)
 		file->sync = SYNC_ALL;
@@ -23,16 +28,23 @@ void engine_file_init(struct engine_file *file, int fd, int open_flags)
 		file->sync = SYNC_DATA;
 }
 
-void engine_file_release(struct engine_file *file)
+static void open_twin(const struct engine_file *file, struct twin *twin, int flags)
 {
-	close_fd(&file->direct[0].fd);
-	close_fd(&file->direct[1].fd);
+	twin->fd = fd_reopen(file->fd, flags);
+	twin->state = twin->fd < 0 ? TWIN_REFUSED : TWIN_OPEN;
 }
 
-void engine_file_forbid_direct(struct engine_file *file)
+void engine_file_release(struct engine_file *file)
 {
-	file->direct[0].tried = true;
-	file->direct[1].tried = true;
+	for (size_t i = 0; i < ARRAY_SIZE(file->direct); i++)
+		if (file->direct[i].state == TWIN_OPEN)
+			close(file->direct[i].fd);
+	for (size_t i = 0; i < ARRAY_SIZE(file->reading); i++) {
+		if (file->reading[i].state == TWIN_OPEN) {
+			close(file->reading[i].fd);
+			reading_twins--;
+		}
+	}
 }
 
 /*
@@ -60,20 +72,37 @@ static uint32_t direct_alignment(int fd)
 
 int engine_file_direct(struct engine_file *file, bool write)
 {
-	struct direct_twin *twin = &file->direct[write];
+	struct twin *twin = &file->direct[write];
 	int fd;
 
 	pthread_mutex_lock(&file->lock);
-	if (!twin->tried) {
-		twin->tried = true;
+	if (twin->state == TWIN_UNTRIED && !file->no_twins) {
+		twin->state = TWIN_REFUSED;
 		if (!file->alignment)
 			file->alignment = direct_alignment(file->fd);
 		if (file->alignment)
-			twin->fd = fd_reopen(file->fd, O_DIRECT | (write ? O_WRONLY : O_RDONLY));
+			open_twin(file, twin, O_DIRECT | (write ? O_WRONLY : O_RDONLY));
 	}
-	fd = twin->fd;
+	fd = twin->state == TWIN_OPEN ? twin->fd : -1;
 	pthread_mutex_unlock(&file->lock);
-	return fd < 0 ? -1 : fd;
+	return fd;
+}
+
+/* A twin stays open as long as the file, since any close drops the process's POSIX locks on it. */
+int engine_file_reading(struct engine_file *file)
+{
+	struct twin *twin = &file->reading[(unsigned int)sched_getcpu() % READING_TWINS];
+	int fd;
+
+	pthread_mutex_lock(&file->lock);
+	if (twin->state == TWIN_UNTRIED && !file->no_twins) {
+		if (reading_twins++ < READING_TWINS_IN_PROCESS)
+			open_twin(file, twin, O_RDONLY);
+		reading_twins -= twin->state != TWIN_OPEN;
+	}
+	fd = twin->state == TWIN_OPEN ? twin->fd : file->fd;
+	pthread_mutex_unlock(&file->lock);
+	return fd;
 }
 
 int engine_file_sync(const struct engine_file *file, bool durable)

@@ -1,10 +1,12 @@
-/* A file as the engine sees it: a buffered descriptor, and O_DIRECT twins opened on demand. */
+/* A file as the engine sees it: a buffered descriptor, and twins of it opened on demand. */
 #ifndef GDSFS_ENGINE_FILE_H
 #define GDSFS_ENGINE_FILE_H
 
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
+
+#define READING_TWINS 8
 
 enum sync_mode {
 	SYNC_NONE,
@@ -16,14 +18,20 @@ enum sync_mode {
 struct engine_file {
 	int fd; /* borrowed; never O_DIRECT, unless it takes any alignment */
 	bool append;
+	bool no_twins; /* it must never be opened again */
 	bool pinnable; /* the pinned route may keep it mapped */
 	enum sync_mode sync;
 
 	pthread_mutex_t lock; /* guards all that follows */
-	struct direct_twin {
-		bool tried;
+	struct twin {
+		enum {
+			TWIN_UNTRIED,
+			TWIN_OPEN,
+			TWIN_REFUSED
+		} state;
 		int fd;
-	} direct[2];	    /* for reads, and for writes */
+	} direct[2], /* for reads, and for writes */
+		reading[READING_TWINS];
 	uint32_t alignment; /* of O_DIRECT offsets, lengths and addresses, once a twin is open */
 
 	struct dma_file *dma; /* of the dma route, which needs the file to serve one job only */
@@ -32,11 +40,11 @@ struct engine_file {
 /* Takes O_APPEND, O_SYNC and O_DSYNC from `open_flags`. */
 void engine_file_init(struct engine_file *file, int fd, int open_flags);
 void engine_file_release(struct engine_file *file);
-/* Keeps the file from ever being opened with O_DIRECT. Call it before the first job. */
-void engine_file_forbid_direct(struct engine_file *file);
 
 /* Returns the O_DIRECT descriptor, or -1 where there can be none. */
 int engine_file_direct(struct engine_file *file, bool write);
+/* Returns a descriptor for buffered reads that few other CPUs use, or else `fd`. */
+int engine_file_reading(struct engine_file *file);
 int engine_file_sync(const struct engine_file *file, bool durable);
 
 #endif

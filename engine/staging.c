@@ -1,6 +1,7 @@
 /* Makes staging slots, and hands them out in turn. */
 #include "engine/staging.h"
 
+#include "engine/base/machine.h"
 #include "engine/base/threads.h"
 #include "engine/cuda/driver.h"
 
@@ -66,7 +67,9 @@ void slot_populate(struct slot *slot)
 {
 	if (slot->state != SLOT_NEW)
 		return;
-	madvise(slot->bytes, slot->size, MADV_POPULATE_WRITE);
+	/* MADV_POPULATE_WRITE would hold a lock that each new slot and thread has to wait for. */
+	for (uint64_t at = 0, step = page_size(); at < slot->size; at += step)
+		__atomic_fetch_or((volatile char *)slot->bytes + at, 0, __ATOMIC_RELAXED);
 	slot->state = SLOT_PAGEABLE;
 }
 

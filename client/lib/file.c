@@ -63,9 +63,8 @@ static int wrap(struct gdsfs_context *context, int fd, int given_fd, int flags,
 	file->mounted = query_mount(fd, &file->mount);
 	engine_file_init(&file->plain, fd, flags);
 	engine_file_init(&file->fresh, -1, 0);
-	engine_file_forbid_direct(&file->fresh);
-	if (file->mounted && !has_feature(file, GDSFS_FEATURE_PASSTHROUGH))
-		engine_file_forbid_direct(&file->plain);
+	file->fresh.no_twins = true;
+	file->plain.no_twins = file->mounted && !has_feature(file, GDSFS_FEATURE_PASSTHROUGH);
 	file_adopt(state, file);
 	*wrapped = file;
 	return 0;

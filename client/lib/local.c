@@ -6,10 +6,8 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
-/* Asking for the size and the cache takes 7 to 20 us, which a smaller read would feel. */
-#define SURVEY_MIN (1 * MIB)
-/* For asking the mount, which takes a further round trip. */
-#define MOUNT_SURVEY_MIN (4 * MIB)
+/* Asking for the size and the cache takes up to 40 us, which a smaller read would feel. */
+#define SURVEY_MIN (4 * MIB)
 
 /* A file of the job. A part has one, or one for each entry if those have names. */
 struct source {
@@ -51,8 +49,7 @@ static int open_named(const struct gdsfs_file *directory, struct gdsfs_io *io,
 		return error;
 	}
 	engine_file_init(&source->opened, fd, 0);
-	if (directory->mounted)
-		engine_file_forbid_direct(&source->opened);
+	source->opened.no_twins = directory->mounted;
 	source->file = &source->opened;
 	io->file_size = (uint64_t)source->info.st_size;
 	return 0;
@@ -83,7 +80,7 @@ static void ask_mount_for_residency(struct draft *draft)
 	struct gdsfs_advise advise = {.advice = GDSFS_ADVISE_CACHED, .offset = INT64_MAX};
 	uint64_t end = 0;
 
-	if (draft->total < MOUNT_SURVEY_MIN || !has_feature(file, GDSFS_FEATURE_PASSTHROUGH))
+	if (draft->total < SURVEY_MIN || !has_feature(file, GDSFS_FEATURE_PASSTHROUGH))
 		return;
 	for (const struct extent *extent = draft->extents;
 	     extent < draft->extents + draft->job.count; extent++) {
@@ -123,11 +120,11 @@ static bool any_is_short(const struct job *job)
 
 static bool is_small(const struct part *part)
 {
-	uint64_t total = 0, least = part->file->mounted ? MOUNT_SURVEY_MIN : SURVEY_MIN;
+	uint64_t total = 0;
 
-	for (size_t i = 0; i < part->count && total < least; i++)
+	for (size_t i = 0; i < part->count && total < SURVEY_MIN; i++)
 		total += part->ios[i]->length;
-	return total < least;
+	return total < SURVEY_MIN;
 }
 
 static int move_own_file(struct draft *draft)

@@ -16,6 +16,9 @@
 #define CACHED_CHUNK_DIVISOR 4
 /* Waking other threads and waiting for them takes as long as reading this much. */
 #define OWN_READS_ALONE (2 * MIB)
+/* From this many reads in a chunk on, threads that share a descriptor mostly wait for each other.
+ */
+#define CROWDED_READS 64
 
 /* Whether the job's own thread does its cached reads: it is small, or the CPUs are taken anyway. */
 static bool reads_itself(const struct run *run)
@@ -118,6 +121,23 @@ static bool read_without_waiting(const struct span *span)
 	return true;
 }
 
+static void read_what_is_cached(struct chunk *chunk)
+{
+	struct engine_file *first = chunk->plan.pieces[0].range->file;
+	bool crowded = takes_turns(chunk->run) && chunk->plan.count >= CROWDED_READS &&
+		       chunk->plan.pieces[CROWDED_READS - 1].range->file == first;
+	int fd = crowded ? engine_file_reading(first) : first->fd;
+	struct span span;
+
+	for (unsigned int i = 0; i < chunk->plan.count; i += span.count) {
+		span = span_at(chunk, i);
+		if (span.fd == first->fd)
+			span.fd = fd;
+		if (!read_without_waiting(&span))
+			break;
+	}
+}
+
 static void read_chunk(struct chunk *chunk)
 {
 	struct span span = span_at(chunk, 0);
@@ -125,13 +145,8 @@ static void read_chunk(struct chunk *chunk)
 	trace_begin("gdsfs staged read");
 	if (chunk->slot)
 		slot_populate(chunk->slot);
-	if (span.count < chunk->plan.count) {
-		for (unsigned int i = 0; i < chunk->plan.count; i += span.count) {
-			span = span_at(chunk, i);
-			if (!read_without_waiting(&span))
-				break;
-		}
-	}
+	if (span.count < chunk->plan.count)
+		read_what_is_cached(chunk);
 	for (unsigned int i = 0; i < chunk->plan.count; i += span.count) {
 		uint64_t done;
 		int error;

@@ -10,6 +10,12 @@
 #define RETRY_NS (2 * NS_PER_S)
 /* Far more than any machine has, so that made-up UUIDs cannot fill the memory. */
 #define GPUS_MAX 256
+/*
+ * Making a context stalls other processes' driver calls for a tenth of a second. A caller that was
+ * sent away with a large transfer is doing it itself, and gets this long to finish undisturbed.
+ */
+#define LARGE_TRANSFER (32 * MIB)
+#define DEFERRAL_NS (1 * NS_PER_S)
 
 /* Guarded by the worker's lock. */
 struct gpu {
@@ -19,6 +25,7 @@ struct gpu {
 		GPU_OPENING,
 		GPU_OPEN
 	} state;
+	bool awaited; /* by a request, while it is opening */
 	struct device *device;
 	int error;
 	enum gdsfs_reason reason;
@@ -76,6 +83,7 @@ static void open_gpu(struct worker *worker, struct gpu *gpu, bool warm)
 		device_warm(opened.device);
 	pthread_mutex_lock(&worker->lock);
 	gpu->state = opened.error ? GPU_CLOSED : GPU_OPEN;
+	gpu->awaited = false;
 	gpu->device = opened.device;
 	gpu->error = opened.error;
 	gpu->reason = opened.reason;
@@ -122,6 +130,10 @@ int gpus_open(struct request *request, const uint8_t *uuid, bool wait, struct de
 			pthread_mutex_lock(&worker->lock);
 		}
 	}
+	if (gpu && wait && gpu->state == GPU_OPENING) {
+		gpu->awaited = true;
+		pthread_cond_broadcast(&worker->changed);
+	}
 	while (gpu && wait && gpu->state == GPU_OPENING)
 		pthread_cond_wait(&worker->changed, &worker->lock);
 	if (!gpu) {
@@ -139,6 +151,27 @@ int gpus_open(struct request *request, const uint8_t *uuid, bool wait, struct de
 	return error;
 }
 
+static bool is_large_transfer(const union daemon_message *message)
+{
+	uint64_t bytes = 0;
+
+	if (message->head.kind != MESSAGE_TRANSFER)
+		return false;
+	for (uint32_t i = 0; i < message->transfer.range_count && bytes < LARGE_TRANSFER; i++)
+		bytes += message->transfer.ranges[i].length;
+	return bytes >= LARGE_TRANSFER;
+}
+
+static void defer_opening(struct worker *worker, const struct gpu *gpu)
+{
+	uint64_t until_ns = now_ns() + DEFERRAL_NS;
+
+	pthread_mutex_lock(&worker->lock);
+	while (!gpu->awaited && cond_wait_until(&worker->changed, &worker->lock, until_ns))
+		continue;
+	pthread_mutex_unlock(&worker->lock);
+}
+
 void gpus_ready(struct request *request)
 {
 	struct worker *worker = request->worker;
@@ -148,6 +181,8 @@ void gpus_ready(struct request *request)
 	if (!gpu)
 		return;
 	if (request->must_open) {
+		if (is_large_transfer(&request->message))
+			defer_opening(worker, gpu);
 		open_gpu(worker, gpu, true);
 		return;
 	}
