@@ -9,14 +9,31 @@
 #define GATHER_MAX (32 * KIB)
 /* Up to this much takes less time to cross the link than a blocked thread takes to wake. */
 #define SPIN_BYTES_MAX (4 * MIB)
-/* Beside many other jobs, this much waits so long for the link that the CPU is better lent. */
-#define CROWDED_BYTES_MIN (1 * MIB)
 /* The gap before a submission this large costs the link 3%. */
 #define SUBMISSION_ENOUGH (4 * MIB)
 
+/*
+ * Large reads share a stream, so that their copies run in the order they were queued. Of two
+ * streams, the copy engine may serve one for as long as it has work, while the other's chunks wait.
+ */
+void copy_choose_stream(struct run *run)
+{
+	struct device *device = run->device;
+	CUstream spare = NULL, shared;
+
+	run->stream = run->lane->stream;
+	if (!device->context || !takes_turns(run) || run->job->write)
+		return;
+	shared = device->large_reads;
+	if (!shared && CUDA(cuStreamCreate, &spare, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS &&
+	    !atomic_compare_exchange_strong(&device->large_reads, &shared, spare))
+		CUDA(cuStreamDestroy, spare);
+	run->stream = device->large_reads ?: run->stream;
+}
+
 static char *host_side(const struct chunk *chunk, const struct piece *piece)
 {
-	return chunk->slot ? chunk->slot->bytes + piece->place : (char *)pinned_source(piece);
+	return chunk->slot ? chunk->bytes + piece->place : (char *)pinned_source(piece);
 }
 
 /* Of a read, only what the file gave is copied. */
@@ -47,7 +64,7 @@ static void gather(struct chunk *chunk)
 
 		if (piece->place != place && piece->done <= GATHER_MAX &&
 		    piece_address(piece) == piece_address(before) + before->done) {
-			memmove(chunk->slot->bytes + place, host_side(chunk, piece), piece->done);
+			memmove(chunk->bytes + place, host_side(chunk, piece), piece->done);
 			piece->place = place;
 		}
 	}
@@ -98,7 +115,7 @@ static void note_failure(struct run *run)
 	bool drained = false;
 
 	for (int attempt = 0; attempt < 2 && !drained; attempt++)
-		drained = CUDA(cuStreamSynchronize, run->lane->stream) == CUDA_SUCCESS;
+		drained = CUDA(cuStreamSynchronize, run->stream) == CUDA_SUCCESS;
 	if (!drained)
 		run->device->broken = true;
 	outcome_note(&run->job->outcome, GDSFS_REASON_DRIVER_ERROR);
@@ -123,16 +140,10 @@ static void end_submission(struct run *run, struct chunk_queue *from, CUresult r
 	} while (chunk != chunk->last_submitted);
 }
 
-static bool is_crowded(const struct run *run)
-{
-	return !takes_turns(run) && run->total >= CROWDED_BYTES_MIN &&
-	       run->engine->jobs >= MANY_JOBS;
-}
-
 /* An event that can be blocked on costs an interrupt, which is too dear for every cached chunk. */
 static CUresult record_event(struct run *run, struct chunk *chunk)
 {
-	bool blocks = !is_quick(chunk->route, chunk->waits) || is_crowded(run);
+	bool blocks = !is_quick(chunk->route, chunk->waits);
 	unsigned int flags = CU_EVENT_DISABLE_TIMING | (blocks ? CU_EVENT_BLOCKING_SYNC : 0);
 	CUresult result = CUDA_SUCCESS;
 
@@ -142,14 +153,14 @@ static CUresult record_event(struct run *run, struct chunk *chunk)
 	if (result != CUDA_SUCCESS)
 		return result;
 	chunk->events[blocks] = chunk->copied;
-	return CUDA(cuEventRecord, chunk->copied, run->lane->stream);
+	return CUDA(cuEventRecord, chunk->copied, run->stream);
 }
 
-/* Whether all that is left of the job is a short wait for the link. */
+/* Whether all that is left of the job is a short wait for the link, on a stream of its own. */
 static bool is_nearly_done(struct run *run)
 {
 	return run->in_flight == run->copies.chunks && run->copies.bytes <= SPIN_BYTES_MAX &&
-	       !planner_peek(&run->planner) && !is_crowded(run);
+	       !planner_peek(&run->planner) && run->stream == run->lane->stream;
 }
 
 void copy_submit(struct run *run, struct chunk_queue *finished)
@@ -166,7 +177,7 @@ void copy_submit(struct run *run, struct chunk_queue *finished)
 	/* While the link has enough to do, chunks gather, so that they can go in one call. */
 	if (!at_once && copies->submissions >= 2 && copies->ready_bytes < SUBMISSION_ENOUGH)
 		return;
-	copy_batch_start(&batch, run->lane->stream, !run->job->write);
+	copy_batch_start(&batch, run->stream, !run->job->write);
 	STAILQ_FOREACH(chunk, &copies->ready, link)
 	{
 		add_copies(&batch, chunk);
@@ -177,8 +188,7 @@ void copy_submit(struct run *run, struct chunk_queue *finished)
 	copies->ready_bytes = 0;
 	result = copy_batch_flush(&batch);
 	if (result == CUDA_SUCCESS)
-		result = at_once ? CUDA(cuStreamSynchronize, run->lane->stream)
-				 : record_event(run, last);
+		result = at_once ? CUDA(cuStreamSynchronize, run->stream) : record_event(run, last);
 	if (result != CUDA_SUCCESS || at_once) {
 		end_submission(run, &copies->ready, result, finished);
 		return;
@@ -196,7 +206,7 @@ void copy_collect(struct run *run, bool wait, struct chunk_queue *finished)
 		CUresult result;
 
 		if (wait && is_nearly_done(run))
-			result = CUDA(cuStreamSynchronize, run->lane->stream);
+			result = CUDA(cuStreamSynchronize, run->stream);
 		else
 			result = wait ? CUDA(cuEventSynchronize, copied)
 				      : CUDA(cuEventQuery, copied);

@@ -83,6 +83,8 @@ static void device_release(struct device *device)
 		SLIST_REMOVE_HEAD(&device->idle_lanes, link);
 		lane_destroy(lane, alive);
 	}
+	if (alive && device->large_reads)
+		CUDA(cuStreamDestroy, device->large_reads);
 	staging_destroy(device->staging, alive);
 	if (alive)
 		device_leave(device, saved);
@@ -233,6 +235,6 @@ void device_warm(struct device *device)
 
 	if (device_enter(device, &saved))
 		return;
-	staging_warm(device->staging, cached_chunks_in_flight(&device->engine->tuning));
+	staging_warm(device->staging, DIRECT_CHUNKS);
 	device_leave(device, saved);
 }

@@ -18,7 +18,8 @@ struct device {
 	atomic_bool broken; /* by a sticky error, which only a new context mends */
 	struct staging *staging;
 	struct turn turn;
-	atomic_uint turn_chunks; /* in flight, of the jobs that take turns */
+	atomic_uint turn_chunks;      /* in flight, of the jobs that take turns */
+	_Atomic CUstream large_reads; /* made at first use */
 
 	/* Guarded by the engine's lock. */
 	SLIST_HEAD(, lane) idle_lanes;

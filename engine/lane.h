@@ -7,6 +7,17 @@
 
 /* Threads for I/O that waits on storage, and so the chunks of it that one job keeps in flight. */
 #define WAITING_THREADS 32
+/* The chunks of O_DIRECT I/O that one job keeps in flight. Each has a slot to itself. */
+#define DIRECT_CHUNKS 16
+
+/*
+ * By default it is 1 MiB, with which what is in flight stays in the CPU's cache until the GPU takes
+ * it: 39 GB/s against 30 with 4 MiB, on a 16-core Xeon with an H100.
+ */
+static inline uint64_t cached_chunk_size(const struct tuning *tuning)
+{
+	return max_u64(align_down(tuning->chunk_size / 4, CUT_UNIT), CHUNK_SIZE_MIN);
+}
 
 /* Each thread has one chunk in hand and one on the link, and a few more cover for late wake-ups. */
 static inline unsigned int cached_chunks_in_flight(const struct tuning *tuning)
@@ -19,6 +30,7 @@ struct chunk {
 	struct run *run;
 	const struct route *route;
 	struct slot *slot; /* NULL if the bytes need no staging */
+	char *bytes;	   /* its part of that slot */
 	enum stage {
 		STAGE_STORAGE,
 		STAGE_COPY,

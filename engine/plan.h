@@ -19,7 +19,7 @@ struct piece {
 	struct range *range;
 	uint64_t offset; /* from the start of the range */
 	uint32_t length;
-	uint32_t place; /* of its first byte in the chunk's slot */
+	uint32_t place; /* of its first byte in the chunk's staging memory */
 	uint32_t done;	/* by the file I/O */
 	int error;
 	struct pin_mapping *mapping; /* of the pinned route */
@@ -27,7 +27,7 @@ struct piece {
 
 struct plan {
 	unsigned int count;
-	uint32_t used; /* bytes of the slot, with any padding */
+	uint32_t used; /* bytes of that memory, with any padding */
 	struct piece pieces[CHUNK_PIECES];
 };
 

@@ -68,8 +68,7 @@ static bool has_turn(struct run *run, const struct route *route)
 
 static void discard(struct run *run, struct chunk *chunk)
 {
-	if (chunk->slot)
-		staging_put(run->device->staging, chunk->slot, --run->slots_held);
+	space_take_back(run, chunk);
 	lane_recycle(run->lane, chunk);
 }
 
@@ -103,25 +102,6 @@ static void advance(struct run *run, struct chunk *chunk)
 		retire(run, chunk);
 }
 
-/* Returns 0, -EAGAIN if the job must first finish with a slot that it has, or an error. */
-static int give_slot(struct run *run, struct chunk *chunk)
-{
-	uint64_t asked_ns;
-	int error;
-
-	if (run->slots_held) {
-		chunk->slot = staging_try(run->device->staging, run->slots_held);
-		error = chunk->slot ? 0 : -EAGAIN;
-	} else {
-		asked_ns = now_ns();
-		error = staging_wait(run->device->staging, run->begun ? run->job->stop : NULL,
-				     &chunk->slot);
-		run->job->outcome.queued_ns += now_ns() - asked_ns;
-	}
-	run->slots_held += !error;
-	return error;
-}
-
 /* Starts the next chunk. Returns 0, -EAGAIN if the pipeline is full, or an error. */
 static int start_chunk(struct run *run)
 {
@@ -141,7 +121,7 @@ static int start_chunk(struct run *run)
 	chunk->route = route;
 	chunk->waits = next_is_uncached(run);
 	if (route->stages)
-		error = give_slot(run, chunk);
+		error = space_give(run, chunk);
 	if (!error)
 		route->fill(run, chunk);
 	if (!chunk->plan.count) {
@@ -321,6 +301,7 @@ void engine_run(struct device *device, struct job *job)
 	if (!error) {
 		error = lane_take(device, &run.lane);
 		if (!error) {
+			copy_choose_stream(&run);
 			execute(&run);
 			lane_put(device, run.lane);
 		}

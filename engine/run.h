@@ -11,6 +11,7 @@ struct run {
 	struct device *device;
 	struct job *job;
 	struct lane *lane;
+	CUstream stream; /* the lane's, or the device's */
 	uint64_t started_ns;
 	uint64_t total; /* bytes in the job */
 	struct planner planner;
@@ -23,6 +24,8 @@ struct run {
 	bool begun;
 	unsigned int in_flight;
 	unsigned int slots_held;
+	struct slot *shared_slot; /* the last one that went to cached chunks, while they have it */
+	uint64_t shared_used;
 	unsigned int ring_reads;
 	unsigned int quick_chunks; /* of those in flight, the staged ones that are cached */
 	struct copies {
@@ -84,7 +87,13 @@ uint64_t chunk_capacity(const struct run *run, uint64_t ways, uint64_t most);
 /* NULL for the job's only chunk, which is quicker on the job's own thread; else `pool`. */
 struct thread_pool *pool_unless_alone(struct run *run, struct thread_pool *pool);
 
-/* copy.c: starts moving the chunk's bytes between the buffer and its slot or mapping. */
+/* space.c: returns 0, -EAGAIN if the job must first finish with a slot that it has, or an error. */
+int space_give(struct run *run, struct chunk *chunk);
+void space_take_back(struct run *run, const struct chunk *chunk);
+
+/* copy.c */
+void copy_choose_stream(struct run *run);
+/* Starts moving the chunk's bytes between the buffer and its slot or mapping. */
 void copy_start(struct run *run, struct chunk *chunk);
 /* These move chunks whose copies have ended to `finished`; with `wait`, one of those submitted. */
 void copy_submit(struct run *run, struct chunk_queue *finished);

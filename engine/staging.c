@@ -1,13 +1,13 @@
 /* Makes staging slots, and hands them out in turn. */
 #include "engine/staging.h"
 
-#include "engine/base/machine.h"
 #include "engine/base/threads.h"
 #include "engine/cuda/driver.h"
 
 #include <errno.h>
 #include <linux/mempolicy.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -63,20 +63,9 @@ struct slot *slot_create(uint64_t size, int numa_node)
 	return slot;
 }
 
-void slot_populate(struct slot *slot)
-{
-	if (slot->state != SLOT_NEW)
-		return;
-	/* MADV_POPULATE_WRITE would hold a lock that each new slot and thread has to wait for. */
-	for (uint64_t at = 0, step = page_size(); at < slot->size; at += step)
-		__atomic_fetch_or((volatile char *)slot->bytes + at, 0, __ATOMIC_RELAXED);
-	slot->state = SLOT_PAGEABLE;
-}
-
 bool slot_pin(struct slot *slot)
 {
-	slot_populate(slot);
-	if (slot->state == SLOT_PAGEABLE)
+	if (slot->state == SLOT_NEW)
 		slot->state = CUDA(cuMemHostRegister, slot->bytes, slot->size, 0) == CUDA_SUCCESS
 				      ? SLOT_PINNED
 				      : SLOT_REFUSED;
@@ -169,6 +158,7 @@ void staging_warm(struct staging *staging, unsigned int count)
 		pthread_mutex_unlock(&staging->lock);
 		if (!slot)
 			return;
+		memset(slot->bytes, 0, slot->size); /* or the driver would, under its lock */
 		slot_pin(slot);
 		staging_put(staging, slot, 0);
 	}

@@ -14,17 +14,15 @@ struct slot {
 	uint64_t size;
 	enum {
 		SLOT_NEW,
-		SLOT_PAGEABLE,
 		SLOT_PINNED,
 		SLOT_REFUSED
 	} state;
+	unsigned int chunks; /* that use it, all of one job */
 	SLIST_ENTRY(slot) link;
 };
 
 /* Returns NULL without memory. */
 struct slot *slot_create(uint64_t size, int numa_node);
-/* Gives a new slot its pages, which spares slot_pin doing so under the driver's lock. */
-void slot_populate(struct slot *slot);
 /* These two need a current context; `unpin` is false if that is gone. slot_destroy takes NULL. */
 bool slot_pin(struct slot *slot);
 void slot_destroy(struct slot *slot, bool unpin);

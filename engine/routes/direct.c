@@ -11,8 +11,6 @@
 #include <liburing.h>
 #include <stdlib.h>
 
-#define DIRECT_CHUNKS 16
-
 static unsigned int direct_depth(const struct run *run)
 {
 	return (unsigned int)min_u64(run->engine->tuning.queue_depth, DIRECT_CHUNKS);
@@ -57,7 +55,7 @@ static struct blocks blocks_at(struct chunk *chunk, unsigned int index)
 	};
 
 	blocks.end = blocks.start + run_length(first, blocks.count);
-	blocks.bytes = chunk->slot->bytes + first->place - blocks.start;
+	blocks.bytes = chunk->bytes + first->place - blocks.start;
 	blocks.file_offset = piece_file_offset(first) - blocks.start;
 	blocks.length = align_up(blocks.end, blocks.file->alignment);
 	return blocks;

@@ -9,11 +9,6 @@
 
 /* Keeps what is in flight on slow storage, and so the delay of Ctrl-C, to 32 MiB. */
 #define UNCACHED_CHUNK_MAX (1 * MIB)
-/*
- * A cached read uses this part of its slot. With 1 MiB, what is in flight stays in the CPU's cache
- * until the GPU takes it: 39 GB/s against 30 with 4 MiB, on a 16-core Xeon with an H100.
- */
-#define CACHED_CHUNK_DIVISOR 4
 /* Waking other threads and waiting for them takes as long as reading this much. */
 #define OWN_READS_ALONE (2 * MIB)
 /* From this many reads in a chunk on, threads that share a descriptor mostly wait for each other.
@@ -42,10 +37,9 @@ static unsigned int staged_depth(const struct run *run)
 static uint64_t cached_capacity(const struct run *run)
 {
 	const struct tuning *tuning = &run->engine->tuning;
-	uint64_t most = max_u64(align_down(tuning->chunk_size / CACHED_CHUNK_DIVISOR, CUT_UNIT),
-				CHUNK_SIZE_MIN);
 
-	return chunk_capacity(run, reads_itself(run) ? 1 : 2 * tuning->threads, most);
+	return chunk_capacity(run, reads_itself(run) ? 1 : 2 * tuning->threads,
+			      cached_chunk_size(tuning));
 }
 
 static void staged_fill(struct run *run, struct chunk *chunk)
@@ -87,7 +81,7 @@ static struct span span_at(struct chunk *chunk, unsigned int index)
 	};
 
 	if (chunk->slot) {
-		span.bytes = chunk->slot->bytes + first->place;
+		span.bytes = chunk->bytes + first->place;
 	} else {
 		unsigned int count = 1;
 
@@ -143,8 +137,9 @@ static void read_chunk(struct chunk *chunk)
 	struct span span = span_at(chunk, 0);
 
 	trace_begin("gdsfs staged read");
+	/* The kernel's own first touch would hold the mmap lock while it clears a huge page. */
 	if (chunk->slot)
-		slot_populate(chunk->slot);
+		*(volatile char *)chunk->bytes = 0;
 	if (span.count < chunk->plan.count)
 		read_what_is_cached(chunk);
 	for (unsigned int i = 0; i < chunk->plan.count; i += span.count) {
