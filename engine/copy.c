@@ -9,8 +9,8 @@
 #define GATHER_MAX (32 * KIB)
 /* Up to this much takes less time to cross the link than a blocked thread takes to wake. */
 #define SPIN_BYTES_MAX (4 * MIB)
-/* The gap before a submission this large costs the link 3%. */
-#define SUBMISSION_ENOUGH (4 * MIB)
+/* The gap before a submission this large costs the link 2%. */
+#define SUBMISSION_ENOUGH (8 * MIB)
 
 /*
  * Large reads share a stream, so that their copies run in the order they were queued. Of two

@@ -19,10 +19,11 @@ static inline uint64_t cached_chunk_size(const struct tuning *tuning)
 	return max_u64(align_down(tuning->chunk_size / 4, CUT_UNIT), CHUNK_SIZE_MIN);
 }
 
-/* Each thread has one chunk in hand and one on the link, and a few more cover for late wake-ups. */
+/* Each thread has one chunk in hand. The rest gather, or are on the link, a submission at a time.
+ */
 static inline unsigned int cached_chunks_in_flight(const struct tuning *tuning)
 {
-	return 2 * (unsigned int)tuning->threads + 4;
+	return 4 * (unsigned int)tuning->threads;
 }
 
 /* The pieces that travel together. The job's thread owns it, except while a task runs on it. */

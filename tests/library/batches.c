@@ -48,6 +48,45 @@ CASE(a_batch_of_any_size_spans_files_and_buffers, ON_BOTH)
 	expect_equal(gdsfs_read_batch(session.context, NULL, 0, NULL, 0, NULL), 0);
 }
 
+CASE(many_small_reads_keep_locks_and_take_few_descriptors, ON_BOTH)
+{
+	size_t count = 3000;
+	struct session session = session_of(MIB);
+	struct buffer *buffer = buffer_create(count * 4 * KIB);
+	struct gdsfs_io *ios = scratch_memory(count * sizeof(*ios));
+	struct flock lock = {.l_type = F_WRLCK}, probe = lock;
+	struct gdsfs_file *files[40];
+	uint64_t seed = test_seed();
+	unsigned int before;
+
+	/* The first read opens what the engine and the driver keep. */
+	library_read(session.plain, session.file, buffer, (struct shape){.length = MIB});
+	before = count_descriptors(getpid());
+	expect_success(fcntl(session.file->backing_fd, F_SETLK, &lock));
+	for (size_t file = 0; file < ARRAY_SIZE(files); file++) {
+		expect_error(
+			gdsfs_file_borrow(session.context, session.file->backing_fd, &files[file]),
+			0);
+		for (size_t i = 0; i < count; i++) {
+			ios[i] = (struct gdsfs_io){.file = files[file],
+						   .buffer = buffer->pointer + i * 4 * KIB,
+						   .length = 4 * KIB,
+						   .offset = random_below(&seed, MIB - 4 * KIB)};
+			model_read(session.file, buffer, i * 4 * KIB, ios[i].offset, 4 * KIB);
+		}
+		expect_error(gdsfs_read_batch(session.context, ios, count, NULL, 0, NULL),
+			     (int64_t)(count * 4 * KIB));
+		expect_buffer(buffer);
+	}
+	expect_success(fcntl(gdsfs_file_fd(session.plain), F_OFD_GETLK, &probe));
+	expect_equal(probe.l_type, F_WRLCK);
+	/* The one more is the engine's, for waking a job. */
+	expect(count_descriptors(getpid()) <= before + ARRAY_SIZE(files) + 32 + 1);
+	for (size_t file = 0; file < ARRAY_SIZE(files); file++)
+		expect_error(gdsfs_file_close(files[file]), 0);
+	expect(count_descriptors(getpid()) <= before + 1);
+}
+
 CASE(a_batch_larger_than_an_ioctl_is_written_and_read_in_every_way, ON_BOTH)
 {
 	size_t count = 2 * GDSFS_BATCH_MAX + 1;

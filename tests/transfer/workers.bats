@@ -32,6 +32,11 @@ load ../support/helpers
 		a_killed_worker_fails_its_requests_and_is_replaced
 }
 
+@test "a worker whose start is put off comes all the same" {
+	mount_gdsfs
+	cases ioctl-cases a_start_that_a_large_transfer_puts_off_still_comes
+}
+
 @test "requests in flight have their limit" {
 	mount_gdsfs -o max_requests=3
 	cases ioctl-cases a_request_over_the_limit_gets_eagain

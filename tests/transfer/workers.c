@@ -91,6 +91,27 @@ CASE(no_wait_starts_the_worker_without_waiting_for_it, ON_GPU | BY_NAME)
 	expect_equal(counter("errors"), errors);
 }
 
+CASE(a_start_that_a_large_transfer_puts_off_still_comes, ON_GPU | BY_NAME)
+{
+	uint64_t size = 32 * MIB;
+	struct file *file = file_create(size);
+	struct buffer *buffer = buffer_create(size);
+	struct gdsfs_transfer transfer = transfer_of(buffer, 0, 0, size);
+	int error;
+
+	/* First by itself, and then for a request that waits. */
+	for (int waits = 0; waits < 2; waits++) {
+		transfer.head.flags = GDSFS_NO_WAIT;
+		expect_error(call(file->fd, GDSFS_IOC_READ, &transfer), EINPROGRESS);
+		transfer.head.flags = waits ? 0 : GDSFS_NO_WAIT;
+		expect_soon((error = call(file->fd, GDSFS_IOC_READ, &transfer)) != EINPROGRESS);
+		expect_error(error, 0);
+		expect_equal(transfer.head.result.bytes, model_read(file, buffer, 0, 0, size));
+		expect_buffer(buffer);
+		kill_worker();
+	}
+}
+
 CASE(a_killed_worker_fails_its_requests_and_is_replaced, ON_BOTH | BY_NAME)
 {
 	struct file *file = file_create(MIB);
