@@ -92,6 +92,8 @@ struct chunk *lane_new_chunk(struct lane *lane)
 void lane_recycle(struct lane *lane, struct chunk *chunk)
 {
 	chunk->slot = NULL;
+	chunk->shares_slot = false;
+	chunk->part = NULL;
 	chunk->plan.count = 0;
 	chunk->plan.used = 0;
 	STAILQ_INSERT_HEAD(&lane->spare, chunk, link);

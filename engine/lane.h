@@ -4,6 +4,7 @@
 
 #include "engine/device.h"
 #include "engine/plan.h"
+#include "engine/staging.h"
 
 /* Threads for I/O that waits on storage, and so the chunks of it that one job keeps in flight. */
 #define WAITING_THREADS 32
@@ -16,7 +17,7 @@
  */
 static inline uint64_t cached_chunk_size(const struct tuning *tuning)
 {
-	return max_u64(align_down(tuning->chunk_size / 4, CUT_UNIT), CHUNK_SIZE_MIN);
+	return max_u64(align_down(tuning->chunk_size / SLOT_PARTS, CUT_UNIT), CHUNK_SIZE_MIN);
 }
 
 /* Each thread has one chunk in hand. The rest gather, or are on the link, a submission at a time.
@@ -31,7 +32,9 @@ struct chunk {
 	struct run *run;
 	const struct route *route;
 	struct slot *slot; /* NULL if the bytes need no staging */
-	char *bytes;	   /* its part of that slot */
+	bool shares_slot;
+	struct slot_part *part; /* if it does, once that is picked */
+	char *bytes;		/* in the slot */
 	enum stage {
 		STAGE_STORAGE,
 		STAGE_COPY,

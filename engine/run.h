@@ -24,8 +24,8 @@ struct run {
 	bool begun;
 	unsigned int in_flight;
 	unsigned int slots_held;
-	struct slot *shared_slot; /* the last one that went to cached chunks, while they have it */
-	uint64_t shared_used;
+	SLIST_HEAD(, slot) shared_slots; /* guarded by the lane's lock, as are their parts */
+	unsigned int spare_parts;	 /* of those, that no chunk has been promised */
 	unsigned int ring_reads;
 	unsigned int quick_chunks; /* of those in flight, the staged ones that are cached */
 	struct copies {
@@ -58,7 +58,7 @@ static inline bool takes_turns(const struct run *run)
 
 struct route {
 	enum gdsfs_route id;
-	bool stages; /* its chunks pass through a slot, which they have before `fill` */
+	bool stages; /* its chunks pass through a slot, which is theirs or promised before `fill` */
 	bool copies; /* between the buffer and that slot or the page cache */
 	/* How many chunks the job may have in flight. */
 	unsigned int (*depth)(const struct run *run);
@@ -89,6 +89,8 @@ struct thread_pool *pool_unless_alone(struct run *run, struct thread_pool *pool)
 
 /* space.c: returns 0, -EAGAIN if the job must first finish with a slot that it has, or an error. */
 int space_give(struct run *run, struct chunk *chunk);
+/* The thread that reads a chunk calls this before it uses `slot` or `bytes`. */
+void space_pick(struct chunk *chunk);
 void space_take_back(struct run *run, const struct chunk *chunk);
 
 /* copy.c */

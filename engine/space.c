@@ -1,10 +1,14 @@
 /*
- * Gives a job's chunks their staging memory. Cached chunks are small, so several share a slot:
- * making and pinning slots is most of what a process's first read costs.
+ * Gives a job's chunks their staging memory.
+ *
+ * Cached chunks are small, so several share a slot: making and pinning slots is most of what a
+ * process's first read costs. Such a chunk is only promised a part at first. The thread that reads
+ * it then picks one that its own CPU wrote last, and so still has in its cache.
  */
 #include "engine/run.h"
 
 #include <errno.h>
+#include <sched.h>
 
 static int take_slot(struct run *run, struct slot **slot)
 {
@@ -24,36 +28,117 @@ static int take_slot(struct run *run, struct slot **slot)
 	return error;
 }
 
-/* No part of a slot is given twice, so each goes back to the pool soon, for others to have. */
+static void put_slot(struct run *run, struct slot *slot)
+{
+	staging_put(run->device->staging, slot, --run->slots_held);
+}
+
+static unsigned int parts_in_slot(const struct run *run)
+{
+	const struct tuning *tuning = &run->engine->tuning;
+
+	return (unsigned int)min_u64(tuning->chunk_size / cached_chunk_size(tuning), SLOT_PARTS);
+}
+
 int space_give(struct run *run, struct chunk *chunk)
 {
-	uint64_t size = cached_chunk_size(&run->engine->tuning);
-	bool shares = is_quick(chunk->route, chunk->waits);
+	struct slot *slot;
+	int error;
 
-	if (shares && run->shared_slot && run->shared_used + size <= run->shared_slot->size) {
-		chunk->slot = run->shared_slot;
-		chunk->bytes = chunk->slot->bytes + run->shared_used;
-		run->shared_used += size;
-	} else {
-		int error = take_slot(run, &chunk->slot);
-
+	if (!is_quick(chunk->route, chunk->waits)) {
+		error = take_slot(run, &chunk->slot);
+		chunk->bytes = error ? NULL : chunk->slot->bytes;
+		return error;
+	}
+	if (!run->spare_parts) {
+		error = take_slot(run, &slot);
 		if (error)
 			return error;
-		chunk->bytes = chunk->slot->bytes;
-		if (shares) {
-			run->shared_slot = chunk->slot;
-			run->shared_used = size;
+		pthread_mutex_lock(&run->lane->lock);
+		SLIST_INSERT_HEAD(&run->shared_slots, slot, link);
+		pthread_mutex_unlock(&run->lane->lock);
+		run->spare_parts = parts_in_slot(run);
+	}
+	run->spare_parts--;
+	chunk->shares_slot = true;
+	return 0;
+}
+
+/* This CPU's latest part, or else the one that its CPU is least likely to miss. */
+static bool suits_better(const struct slot_part *part, const struct slot_part *other, int cpu)
+{
+	if ((part->cpu == cpu) != (other->cpu == cpu))
+		return part->cpu == cpu;
+	return part->cpu == cpu ? part->used_ns > other->used_ns : part->used_ns < other->used_ns;
+}
+
+void space_pick(struct chunk *chunk)
+{
+	struct run *run = chunk->run;
+	unsigned int parts = parts_in_slot(run);
+	int cpu = sched_getcpu();
+	struct slot *slot;
+
+	if (!chunk->shares_slot)
+		return;
+	pthread_mutex_lock(&run->lane->lock);
+	SLIST_FOREACH(slot, &run->shared_slots, link)
+	{
+		for (struct slot_part *part = slot->parts; part < slot->parts + parts; part++) {
+			if (!part->busy && (!chunk->part || suits_better(part, chunk->part, cpu))) {
+				chunk->slot = slot;
+				chunk->part = part;
+			}
 		}
 	}
-	chunk->slot->chunks++;
-	return 0;
+	*chunk->part = (struct slot_part){.busy = true, .cpu = cpu, .used_ns = now_ns()};
+	pthread_mutex_unlock(&run->lane->lock);
+	chunk->bytes = chunk->slot->bytes + (uint64_t)(chunk->part - chunk->slot->parts) *
+						    cached_chunk_size(&run->engine->tuning);
+	/* The kernel's own first touch would hold the mmap lock while it clears a huge page. */
+	*(volatile char *)chunk->bytes = 0;
+}
+
+static bool is_in_use(const struct slot *slot)
+{
+	for (unsigned int i = 0; i < SLOT_PARTS; i++)
+		if (slot->parts[i].busy)
+			return true;
+	return false;
+}
+
+/* Unlinks a slot that no chunk uses or has been promised. The caller holds the lane's lock. */
+static struct slot *take_unneeded(struct run *run)
+{
+	struct slot *slot;
+
+	if (run->spare_parts < parts_in_slot(run))
+		return NULL;
+	SLIST_FOREACH(slot, &run->shared_slots, link)
+	{
+		if (!is_in_use(slot)) {
+			SLIST_REMOVE(&run->shared_slots, slot, slot, link);
+			run->spare_parts -= parts_in_slot(run);
+			break;
+		}
+	}
+	return slot;
 }
 
 void space_take_back(struct run *run, const struct chunk *chunk)
 {
-	if (!chunk->slot || --chunk->slot->chunks)
+	struct slot *slot;
+
+	if (!chunk->shares_slot) {
+		if (chunk->slot)
+			put_slot(run, chunk->slot);
 		return;
-	if (chunk->slot == run->shared_slot)
-		run->shared_slot = NULL;
-	staging_put(run->device->staging, chunk->slot, --run->slots_held);
+	}
+	run->spare_parts++;
+	pthread_mutex_lock(&run->lane->lock);
+	if (chunk->part)
+		chunk->part->busy = false;
+	while ((slot = take_unneeded(run)))
+		put_slot(run, slot);
+	pthread_mutex_unlock(&run->lane->lock);
 }

@@ -8,6 +8,7 @@
 #include <sys/queue.h>
 
 #define ANY_NUMA_NODE (-1)
+#define SLOT_PARTS 4
 
 struct slot {
 	char *bytes; /* aligned to a huge page */
@@ -17,7 +18,11 @@ struct slot {
 		SLOT_PINNED,
 		SLOT_REFUSED
 	} state;
-	unsigned int chunks; /* that use it, all of one job */
+	struct slot_part {
+		bool busy;
+		int cpu; /* that wrote it last */
+		uint64_t used_ns;
+	} parts[SLOT_PARTS]; /* for cached chunks */
 	SLIST_ENTRY(slot) link;
 };
 

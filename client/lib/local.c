@@ -6,8 +6,13 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
-/* Asking for the size and the cache takes up to 40 us, which a smaller read would feel. */
-#define SURVEY_MIN (4 * MIB)
+/*
+ * Asking for the size and the cache takes up to 40 us, which a smaller read would feel. A larger
+ * one goes to the threads for cached data, which must not be kept waiting for storage.
+ */
+#define SURVEY_MIN (2 * MIB)
+/* For asking the mount, which takes a further round trip. */
+#define MOUNT_SURVEY_MIN (4 * MIB)
 
 /* A file of the job. A part has one, or one for each entry if those have names. */
 struct source {
@@ -80,7 +85,7 @@ static void ask_mount_for_residency(struct draft *draft)
 	struct gdsfs_advise advise = {.advice = GDSFS_ADVISE_CACHED, .offset = INT64_MAX};
 	uint64_t end = 0;
 
-	if (draft->total < SURVEY_MIN || !has_feature(file, GDSFS_FEATURE_PASSTHROUGH))
+	if (draft->total < MOUNT_SURVEY_MIN || !has_feature(file, GDSFS_FEATURE_PASSTHROUGH))
 		return;
 	for (const struct extent *extent = draft->extents;
 	     extent < draft->extents + draft->job.count; extent++) {
@@ -120,11 +125,11 @@ static bool any_is_short(const struct job *job)
 
 static bool is_small(const struct part *part)
 {
-	uint64_t total = 0;
+	uint64_t total = 0, least = part->file->mounted ? MOUNT_SURVEY_MIN : SURVEY_MIN;
 
-	for (size_t i = 0; i < part->count && total < SURVEY_MIN; i++)
+	for (size_t i = 0; i < part->count && total < least; i++)
 		total += part->ios[i]->length;
-	return total < SURVEY_MIN;
+	return total < least;
 }
 
 static int move_own_file(struct draft *draft)

@@ -50,10 +50,10 @@ bool pinned_has_next(struct run *run)
 	return mapping != NULL;
 }
 
+/* Jobs divide the queue, since each waits behind all that the others have in it. */
 static unsigned int pinned_depth(const struct run *run)
 {
-	(void)run;
-	return PINNED_CHUNKS;
+	return (unsigned int)max_u64(PINNED_CHUNKS / run->engine->jobs, 2);
 }
 
 static void pinned_fill(struct run *run, struct chunk *chunk)

@@ -26,7 +26,7 @@ static unsigned int staged_depth(const struct run *run)
 	unsigned int cached = cached_chunks_in_flight(&run->engine->tuning), others;
 
 	if (next_is_uncached(run))
-		return (unsigned int)max_u64(cached, WAITING_THREADS);
+		return (unsigned int)max_u64(run->engine->tuning.threads, WAITING_THREADS);
 	if (!takes_turns(run))
 		return cached;
 	/* A job fills the pipeline as fast as the one before it leaves. */
@@ -34,12 +34,18 @@ static unsigned int staged_depth(const struct run *run)
 	return (unsigned int)max_u64(cached - min_u64(others, cached), cached / 4);
 }
 
+/*
+ * Where chunks queue for the threads, the CPUs set the pace and not the link. Half-size ones then
+ * stay in a core's own cache: 35 GB/s against 27, on a 16-core Xeon with an H100.
+ */
 static uint64_t cached_capacity(const struct run *run)
 {
 	const struct tuning *tuning = &run->engine->tuning;
+	uint64_t most = cached_chunk_size(tuning);
 
-	return chunk_capacity(run, reads_itself(run) ? 1 : 2 * tuning->threads,
-			      cached_chunk_size(tuning));
+	if (run->device->context && run->quick_chunks > run->copies.chunks + 2 * tuning->threads)
+		most = max_u64(align_down(most / 2, CUT_UNIT), CHUNK_SIZE_MIN);
+	return chunk_capacity(run, reads_itself(run) ? 1 : 2 * tuning->threads, most);
 }
 
 static void staged_fill(struct run *run, struct chunk *chunk)
@@ -70,13 +76,15 @@ struct span {
 	uint64_t file_offset;
 };
 
-static struct span span_at(struct chunk *chunk, unsigned int index)
+/* `first_fd` serves the chunk's first file. */
+static struct span span_at(struct chunk *chunk, unsigned int index, int first_fd)
 {
 	struct piece *first = &chunk->plan.pieces[index];
+	const struct engine_file *file = first->range->file;
 	struct span span = {
 		.first = first,
 		.count = plan_file_run(&chunk->plan, index),
-		.fd = first->range->file->fd,
+		.fd = file == chunk->plan.pieces[0].range->file ? first_fd : file->fd,
 		.file_offset = piece_file_offset(first),
 	};
 
@@ -115,38 +123,36 @@ static bool read_without_waiting(const struct span *span)
 	return true;
 }
 
-static void read_what_is_cached(struct chunk *chunk)
+/* The descriptor by which this thread reads the chunk's first file. */
+static int choose_descriptor(const struct chunk *chunk)
 {
-	struct engine_file *first = chunk->plan.pieces[0].range->file;
+	struct engine_file *file = chunk->plan.pieces[0].range->file;
 	bool crowded = takes_turns(chunk->run) && chunk->plan.count >= CROWDED_READS &&
-		       chunk->plan.pieces[CROWDED_READS - 1].range->file == first;
-	int fd = crowded ? engine_file_reading(first) : first->fd;
-	struct span span;
+		       chunk->plan.pieces[CROWDED_READS - 1].range->file == file;
 
-	for (unsigned int i = 0; i < chunk->plan.count; i += span.count) {
-		span = span_at(chunk, i);
-		if (span.fd == first->fd)
-			span.fd = fd;
-		if (!read_without_waiting(&span))
-			break;
-	}
+	return crowded ? engine_file_reading(file) : file->fd;
 }
 
 static void read_chunk(struct chunk *chunk)
 {
-	struct span span = span_at(chunk, 0);
+	int fd = choose_descriptor(chunk);
+	struct span span;
 
 	trace_begin("gdsfs staged read");
-	/* The kernel's own first touch would hold the mmap lock while it clears a huge page. */
-	if (chunk->slot)
-		*(volatile char *)chunk->bytes = 0;
-	if (span.count < chunk->plan.count)
-		read_what_is_cached(chunk);
+	space_pick(chunk);
+	span = span_at(chunk, 0, fd);
+	if (span.count < chunk->plan.count) {
+		for (unsigned int i = 0; i < chunk->plan.count; i += span.count) {
+			span = span_at(chunk, i, fd);
+			if (!read_without_waiting(&span))
+				break;
+		}
+	}
 	for (unsigned int i = 0; i < chunk->plan.count; i += span.count) {
 		uint64_t done;
 		int error;
 
-		span = span_at(chunk, i);
+		span = span_at(chunk, i, fd);
 		if (span.first->done)
 			continue;
 		error = pread_all(span.fd, span.bytes, span.length, span.file_offset, &done);
@@ -177,7 +183,7 @@ static void write_chunk(struct chunk *chunk)
 		uint64_t done;
 		int error;
 
-		span = span_at(chunk, i);
+		span = span_at(chunk, i, chunk->plan.pieces[0].range->file->fd);
 		if (chunk->run->job->append || span.first->range->file->append)
 			error = append_all(&span, &done);
 		else

@@ -305,7 +305,7 @@ def test_the_small_files_example_learns(folder, monkeypatch, capsys):
         sample = (b"\xff" * 32 + bytes(32))[:: 1 if index % 2 else -1]
         (folder / str(index % 2) / str(index)).write_bytes(sample)
     monkeypatch.setattr(sys, "argv", ["", str(folder), "--batch-size", "4", "--epochs", "3"])
-    runpy.run_path(ROOT / "client/python/examples/small_files.py", run_name="__main__")
+    runpy.run_path(str(ROOT / "client/python/examples/small_files.py"), run_name="__main__")
     losses = re.findall(r"loss ([\d.]+)", capsys.readouterr().out)
     assert len(losses) == 3
     assert float(losses[-1]) < 0.2
