@@ -20,8 +20,7 @@ static inline uint64_t cached_chunk_size(const struct tuning *tuning)
 	return max_u64(align_down(tuning->chunk_size / SLOT_PARTS, CUT_UNIT), CHUNK_SIZE_MIN);
 }
 
-/* Each thread has one chunk in hand. The rest gather, or are on the link, a submission at a time.
- */
+/* Each thread has one chunk in hand. The rest are on the link, or gather for the next call. */
 static inline unsigned int cached_chunks_in_flight(const struct tuning *tuning)
 {
 	return 4 * (unsigned int)tuning->threads;

@@ -12,8 +12,7 @@
 #define CUT_UNIT (64 * KIB)
 /* The least room in which a range can be cut by those rules. */
 #define CUT_ROOM (3 * CUT_UNIT)
-/* So that one ioctl's batch of small ranges takes one copy. */
-#define CHUNK_PIECES 512
+#define CHUNK_PIECES 256
 
 struct piece {
 	struct range *range;

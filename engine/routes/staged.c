@@ -11,8 +11,7 @@
 #define UNCACHED_CHUNK_MAX (1 * MIB)
 /* Waking other threads and waiting for them takes as long as reading this much. */
 #define OWN_READS_ALONE (2 * MIB)
-/* From this many reads in a chunk on, threads that share a descriptor mostly wait for each other.
- */
+/* With this many reads in a chunk, threads that share a descriptor mostly wait for each other. */
 #define CROWDED_READS 64
 
 /* Whether the job's own thread does its cached reads: it is small, or the CPUs are taken anyway. */

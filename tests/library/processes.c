@@ -128,8 +128,10 @@ CASE(exit_with_files_open_and_a_read_pending_is_clean, ON_BOTH | BY_NAME)
 	bool is_slow = SANITIZED || (on_real_gpu() && test_memory == MEMORY_GPU);
 	int exits = is_slow && !getenv("TEST_LARGE") ? 8 : 100;
 
-	for (int i = 0; i < exits; i += CHILDREN)
+	for (int i = 0; i < exits; i += CHILDREN) {
 		fork_children(exit_with_a_read_pending, file);
+		case_progressed();
+	}
 	expect_soon(counter("requests_in_flight") == 0);
 	expect_equal(counter("worker_failures"), 0);
 }

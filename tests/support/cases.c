@@ -44,6 +44,11 @@ void case_skipped(const char *why)
 	progress->skipped++;
 }
 
+void case_progressed(void)
+{
+	alarm(CASE_TIMEOUT_S);
+}
+
 static bool is_selected(const struct test_case *test, const char *word)
 {
 	const char *group = strrchr(test->file, '/') + 1;
@@ -87,7 +92,7 @@ static _Noreturn void run_cases(void)
 		const struct run *run = &runs[progress->next];
 		uint64_t start = now_ns();
 
-		alarm(CASE_TIMEOUT_S);
+		case_progressed();
 		note("%s", "");
 		test_memory = run->on_gpu ? MEMORY_GPU : MEMORY_MEMFD;
 		run->test->run();

@@ -27,6 +27,8 @@ struct test_case {
 
 void case_add(struct test_case *test);
 void case_skipped(const char *why);
+/* Starts the case's time limit anew, for a long loop on a GPU that other suites share. */
+void case_progressed(void);
 
 #define CASE(name, flags)                                                            \
 	static void name(void);                                                      \

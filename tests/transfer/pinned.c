@@ -283,6 +283,7 @@ CASE(loading_and_dropping_keeps_memory_flat, ON_GPU | BY_NAME)
 		expect_error(call(file->fd, GDSFS_IOC_READ, &transfer), 0);
 		expect_error(transfer.head.result.error, 0);
 		buffer_free(buffer);
+		case_progressed();
 		if (i == 300) {
 			resident = process_status(worker_pid(), "RssAnon") * KIB;
 			descriptors = count_descriptors(daemon_pid());
