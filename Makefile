@@ -38,6 +38,10 @@ SETUP = DEPS='$(DEPS)' CUDA_HOME='$(CUDA_HOME)' LIBFUSE='$(LIBFUSE)' CC='$(CC)' 
 	CPPFLAGS='$(CPPFLAGS)' PKG_CONFIG='$(PKG_CONFIG)' mount-helpers/setup
 PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 MAKEFLAGS += --no-print-directory
+# Two makes must not build one file at once, as they would in 'make -j all test'.
+ifneq ($(filter demo deb test test-gpu test-cluster soak fuzz bench lint,$(MAKECMDGOALS)),)
+.NOTPARALLEL:
+endif
 
 ifneq ($(filter all install,$(or $(MAKECMDGOALS),all)),)
 ifneq ($(shell $(SETUP) check build && echo complete),complete)
