@@ -8,7 +8,7 @@
 
 /* Threads for I/O that waits on storage, and so the chunks of it that one job keeps in flight. */
 #define WAITING_THREADS 32
-/* The chunks of O_DIRECT I/O that one job keeps in flight. Each has a slot to itself. */
+/* The chunks of O_DIRECT I/O that one job keeps in storage. Each has a slot to itself. */
 #define DIRECT_CHUNKS 16
 
 /*

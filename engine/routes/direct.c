@@ -11,15 +11,24 @@
 #include <liburing.h>
 #include <stdlib.h>
 
-static unsigned int direct_depth(const struct run *run)
+static unsigned int chunks_in_storage(const struct run *run)
 {
 	return (unsigned int)min_u64(run->engine->tuning.queue_depth, DIRECT_CHUNKS);
+}
+
+/* A disk may answer all its reads at once. It gets the next ones while those are being copied. */
+static unsigned int direct_depth(const struct run *run)
+{
+	unsigned int most = chunks_in_storage(run);
+	unsigned int copying = run->job->write ? 0 : run->clocks[STAGE_COPY].chunks;
+
+	return most + (unsigned int)min_u64(copying, (most + 1) / 2);
 }
 
 static void direct_fill(struct run *run, struct chunk *chunk)
 {
 	/* So the chunks in flight together never have more reads than the ring has room for. */
-	uint64_t most_reads = run->engine->tuning.queue_depth / direct_depth(run);
+	uint64_t most_reads = run->engine->tuning.queue_depth / chunks_in_storage(run);
 	struct shape shape = {
 		.capacity = chunk_capacity(run, DIRECT_CHUNKS, UINT64_MAX),
 		.alignment = planner_peek(&run->planner)->file->alignment,

@@ -102,6 +102,18 @@ CASE(uncached_data_is_read_directly_in_process_too, ON_BOTH)
 		     ROUTE(DIRECT));
 }
 
+CASE(storage_gets_its_next_read_while_a_chunk_is_copied, ON_GPU)
+{
+	struct gdsfs_context *context = open_context("queue_depth=1,chunk_size=1M");
+	struct file *file = file_create(LARGE);
+	struct gdsfs_file *plain = open_path(context, file->backing_path, O_RDONLY);
+
+	skip_unless(file_evict(file, 0), "the filesystem keeps its files in memory");
+	library_read(plain, file, buffer_create(LARGE), (struct shape){.length = LARGE});
+	/* One slot is being read into, and one copied from. */
+	expect_equal(context_counter(context, "staging_bytes"), 2 * MIB);
+}
+
 CASE(a_borrowed_descriptor_keeps_its_meaning_and_stays_open, ON_BOTH)
 {
 	static const int flags[] = {O_RDWR | O_DIRECT, O_RDWR | O_APPEND, O_RDWR | O_DSYNC};
