@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import operator
 import re
 import statistics
 
@@ -16,7 +15,7 @@ from .probe import Reader, microseconds
 
 IDLE_SECONDS = 2
 # A difference of 2% shows only over many short turns.
-STATS_ROUNDS = 10
+SMALL_ROUNDS, LARGE_ROUNDS = 100, 10
 # Without mapped files: those are libraries, and the page cache that is pinned.
 OWN_MEMORY = ("RssAnon", "RssShmem")
 
@@ -68,27 +67,30 @@ def stats(bench):
     config = (reader.mount.path / ".gdsfs/config").read_text()
     default = re.search(r"stats_level\W+(\d)", config)[1]
 
-    def ratio(title, unit, **request):
-        """Of the default level to level 0: the median over the rounds, in which drift cancels."""
-        values = {"0": [], default: []}
+    def cost(title, unit, rounds, time_of, **request):
+        """In percent. Waking a CPU only ever adds time, so the lower quartiles are compared."""
+        times = {"0": [], default: []}
 
         def at_level(level):
             reader.mount.control(f"level {level}")
-            sample = reader.measure("ioctl", path, **request)
-            values[level].append(sample.value)
-            return sample
+            sample = reader.probe.measure(do="ioctl", path=reader.mounted(path), **request)
+            times[level].append(time_of(sample.value))
+            return sample.value
 
         contenders = {"level 0": lambda: at_level("0"), "default": lambda: at_level(default)}
-        medians = bench.compare(title, unit, contenders, STATS_ROUNDS * bench.repeats)
-        if len(medians) < len(contenders):
+        if len(bench.compare(title, unit, contenders, rounds * bench.repeats)) < len(contenders):
             return math.nan
-        return statistics.median(map(operator.truediv, values[default], values["0"]))
+        without, with_them = (statistics.quantiles(times[level])[0] for level in ("0", default))
+        return 100 * (with_them / without - 1)
 
-    single = {"length": 4 * KIB, "count": 100, "one_by_one": True, "registered": True}
-    slower = ratio("4 KiB by ioctl", "µs", value=microseconds, **single)
-    bench.target("cost to a 4 KiB read, percent", 100 * (slower - 1), at_most=2)
+    single = {"length": 4 * KIB, "count": 20, "one_by_one": True, "registered": True}
+    percent = cost("4 KiB by ioctl", "µs", SMALL_ROUNDS, float, value=microseconds, **single)
+    bench.target("cost to a 4 KiB read, percent", percent, at_most=2)
 
-    reader.measure("ioctl", path, length=bench.size // 16)
+    part = {"length": bench.size // 16}
+    reader.measure("ioctl", path, **part)
     reader.settle()
-    slower = 1 / ratio("a sixteenth of the large file", "GB/s", length=bench.size // 16)
-    bench.target("cost to a large read, percent", 100 * (slower - 1), at_most=2)
+    percent = cost(
+        "a sixteenth of the large file", "GB/s", LARGE_ROUNDS, lambda rate: 1 / rate, **part
+    )
+    bench.target("cost to a large read, percent", percent, at_most=2)
