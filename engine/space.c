@@ -50,6 +50,9 @@ int space_give(struct run *run, struct chunk *chunk)
 		chunk->bytes = error ? NULL : chunk->slot->bytes;
 		return error;
 	}
+	/* A slot goes back only once all its parts are idle, which in a steady flow is never. */
+	if (run->spare_parts && staging_is_awaited(run->device->staging))
+		return -EAGAIN;
 	if (!run->spare_parts) {
 		error = take_slot(run, &slot);
 		if (error)

@@ -164,6 +164,16 @@ void staging_warm(struct staging *staging, unsigned int count)
 	}
 }
 
+bool staging_is_awaited(struct staging *staging)
+{
+	bool awaited;
+
+	pthread_mutex_lock(&staging->lock);
+	awaited = !TAILQ_EMPTY(&staging->waiters);
+	pthread_mutex_unlock(&staging->lock);
+	return awaited;
+}
+
 struct slot *staging_try(struct staging *staging, unsigned int held)
 {
 	struct slot *slot = NULL;

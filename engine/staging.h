@@ -41,8 +41,8 @@ uint64_t staging_bytes(struct staging *staging);
 /* Makes and pins slots until there are `count`. It needs a current context. */
 void staging_warm(struct staging *staging, unsigned int count);
 
-/* For a job that holds `held` slots. NULL if none is free, another job waits, or it has its share.
- */
+bool staging_is_awaited(struct staging *staging);
+/* For a job that holds `held` slots. NULL if none is free, another waits, or it has its share. */
 struct slot *staging_try(struct staging *staging, unsigned int held);
 /* For a job that holds none: waits its turn. Returns 0, -ENOMEM, or *stop if that is set. */
 int staging_wait(struct staging *staging, const atomic_int *stop, struct slot **slot);
