@@ -30,10 +30,10 @@ static inline unsigned int cached_chunks_in_flight(const struct tuning *tuning)
 struct chunk {
 	struct run *run;
 	const struct route *route;
-	struct slot *slot; /* NULL if the bytes need no staging */
-	bool shares_slot;
-	struct slot_part *part; /* if it does, once that is picked */
+	struct slot *slot;	/* NULL if the bytes need no staging */
 	char *bytes;		/* in the slot */
+	struct slot_part *part; /* of a shared slot, once that is picked */
+	bool shares_slot;
 	enum stage {
 		STAGE_STORAGE,
 		STAGE_COPY,
