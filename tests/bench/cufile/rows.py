@@ -66,11 +66,10 @@ def compare_sizes(bench, registered):
     readers = Readers(bench, registered)
     readers.start_worker()
     sizes = [size for power in range(10) if (size := 4 * KIB << 2 * power) < bench.size]
-    times = {}
-    for size in [*sizes, bench.size]:
-        # Runs of a small size differ by more than the target's tenth, so there are more of them.
-        repeats = bench.repeats * (3 if size <= MIB else 1)
-        times[size] = bench.compare(label(size), "µs", readers.contenders(size), repeats)
+    times = {
+        size: bench.compare(label(size), "µs", readers.contenders(size))
+        for size in [*sizes, bench.size]
+    }
     for name in OURS:
         ratios = {size: each[name] / each[NVIDIA] for size, each in times.items()}
         worst = max(ratios, key=lambda size: math.inf if math.isnan(ratios[size]) else ratios[size])
