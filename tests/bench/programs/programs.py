@@ -5,6 +5,9 @@ Two more lines are for the process that forks: "import MODULE...", which has no 
 
 import contextlib
 import importlib
+import io
+import logging
+import re
 import sys
 import time
 from pathlib import Path
@@ -121,6 +124,24 @@ def cupy_asarray(device, path):
     return sample
 
 
+def checksum(model):
+    words = (each.data.view(torch.int16).long() for each in model.parameters())
+    return hash(tuple(int((each * each.cumsum(-1)).sum()) for each in words))
+
+
+def vllm_start(device, folder, load_format):
+    """The weights are a pattern with NaNs in it, so tokens would say nothing about them."""
+    from vllm import LLM
+
+    logging.getLogger("vllm").addHandler(logging.StreamHandler(log := io.StringIO()))
+    small = {"max_num_seqs": 2, "max_model_len": 256, "gpu_memory_utilization": 0.5}
+    llm = LLM(
+        folder, load_format=load_format, enforce_eager=True, skip_tokenizer_init=True, **small
+    )
+    seconds = re.search(r"Loading weights took ([\d.]+) seconds", log.getvalue())[1]
+    return {"value": float(seconds), "details": {"checksum": llm.apply_model(checksum)[0]}}
+
+
 def measurements(lines):
     for line in lines:
         first, *modules = line.split()
@@ -135,5 +156,5 @@ def measurements(lines):
 
 if __name__ == "__main__":
     works = link, copy_loop, from_pretrained, save_pickle, torch_load, save_unet, unet, cupy_asarray
-    probe.WORKS = {work.__name__: work for work in works}
+    probe.WORKS = {work.__name__: work for work in (*works, vllm_start)}
     probe.main(measurements(sys.stdin))

@@ -1,6 +1,7 @@
 """Rows for unchanged programs, each with and without `gdsfs run`."""
 
 import json
+import os
 import re
 import shutil
 import sys
@@ -11,11 +12,15 @@ from typing import ClassVar
 from harness import BenchError, Sample, Skip, best, drop_cache, row, warm_cache
 from python import checkpoint
 
+ROOT = Path(__file__).resolve().parents[3]
 MIB, GIB = 1 << 20, 1 << 30
 WITH, WITHOUT = "gdsfs run", "without"
 DISK_REPEATS = 3
 TRANSFORMERS = ["transformers.models.mistral.modeling_mistral", "accelerate"]
 DIFFUSERS = ["diffusers.models.unets.unet_2d_condition", "accelerate"]
+VLLM = ["vllm.entrypoints.llm", "vllm.v1.worker.gpu_worker", "vllm.v1.worker.gpu_model_runner"]
+# Left to themselves, vLLM's other loaders would read a cached model from the disk.
+CACHED_PEERS = {"INSTANTTENSOR_BACKEND": "MMAP", "FASTSAFETENSORS_ODIRECT": 0}
 MISTRAL = {
     "architectures": ["MistralForCausalLM"],
     "model_type": "mistral",
@@ -76,12 +81,12 @@ class Programs:
 
     _processes: ClassVar = {}
 
-    def __init__(self, bench, *modules):
+    def __init__(self, bench, *modules, **variables):
         need_modules(bench, "torch", "safetensors", *{name.split(".")[0] for name in modules})
         self.bench = bench
         command = [sys.executable, Path(__file__).with_name("programs.py")]
         # Otherwise an import that asks for a GPU starts CUDA, which no forked child could use.
-        env = {"PYTORCH_NVML_BASED_CUDA_CHECK": 1}
+        env = {"PYTORCH_NVML_BASED_CUDA_CHECK": 1, **variables}
         for who, prefix in prefixes(bench).items():
             if who not in self._processes or not self._processes[who].running():
                 self._processes[who] = bench.start([*prefix, *command], env, for_all_rows=True)
@@ -231,35 +236,62 @@ def eight_copiers(bench):
     compare_loads(bench, copiers(bench, large_file(bench, GIB), 8), "eight at once", 32 * MIB)
 
 
-def compare_logs(bench, commands, pattern, unit_seconds):
-    """Each command logs its load time, and prints a line that starts with "output"."""
-    outputs = set()
+class Servers(Programs):
+    """Two more for vLLM, whose import changes PyTorch's settings."""
 
-    def run(command):
-        log = bench.run(["sh", "-c", 'exec "$@" 2>&1', "sh", *command], timeout=600)
-        if not (found := re.search(pattern, log)):
-            raise BenchError(f"its log has no '{pattern}': {log[-300:]}")
-        outputs.add(tuple(re.findall(r"^output.*", log, re.MULTILINE)))
-        if len(outputs) > 1 or () in outputs:
-            raise BenchError(f"the outputs differ, or are missing: {outputs}")
-        return float(found[1]) * unit_seconds
+    _processes: ClassVar = {}
 
-    contenders = {name: lambda each=each: run(each) for name, each in commands.items()}
-    return bench.compare("by its own log", "s", contenders, min(bench.repeats, 3), warm_ups=0)
+    def __init__(self, bench):
+        # What pip would install, so that vLLM finds the plugin of this checkout.
+        record = bench.data.folder / "plugin/gdsfs-0.dist-info"
+        record.mkdir(parents=True, exist_ok=True)
+        (record / "METADATA").write_text("Name: gdsfs\nVersion: 0\n")
+        (record / "entry_points.txt").write_text(
+            "[vllm.general_plugins]\ngdsfs=gdsfs.vllm:register"
+        )
+        paths = [record.parent, ROOT / "client/python", os.environ.get("PYTHONPATH")]
+        super().__init__(
+            bench,
+            *VLLM,
+            PYTHONPATH=os.pathsep.join(str(path) for path in paths if path),
+            GDSFS_PREFIX=bench.build,
+            VLLM_ENABLE_V1_MULTIPROCESSING=0,
+            VLLM_NO_USAGE_STATS=1,
+            **CACHED_PEERS,
+        )
+
+    def compare_starts(self, formats):
+        """`formats` has each contender's --load-format. All must end with the same weights."""
+        warm_cache(folder := make_model(self.bench))
+        checksums = set()
+
+        def start(name):
+            who = WITH if name == WITH else WITHOUT
+            sample = self.measure(who, "vllm_start", folder=folder, load_format=formats[name])
+            checksums.add(sample.details.pop("checksum"))
+            return sample
+
+        contenders = {name: partial(start, name) for name in formats}
+        seconds = self.bench.compare("by its own log", "s", contenders, warm_ups=0)
+        if len(checksums) > 1:
+            raise BenchError("the weights differ")
+        return seconds
 
 
-@row("vllm-default", "vLLM's default loader, cached", gpu=True, timeout=3600)
-def vllm(bench):
-    need_modules(bench, "vllm")
-    folder = make_model(bench)
-    warm_cache(folder)
-    command = [sys.executable, Path(__file__).with_name("vllm_start.py"), folder]
-    commands = {name: [*prefix, *command, "auto"] for name, prefix in prefixes(bench).items()}
-    peers = ["instanttensor", "fastsafetensors"] if bench.peers else []
-    commands |= {name: [*command, name] for name in peers}
-    seconds = compare_logs(bench, commands, r"Loading weights took ([\d.]+) seconds", 1)
+@row("vllm-default", "vLLM's default loader, cached", gpu=True, timeout=1800)
+def vllm_default(bench):
+    peers = {"InstantTensor": "instanttensor", "fastsafetensors": "fastsafetensors"}
+    formats = {WITH: "auto", WITHOUT: "auto", **(peers if bench.peers else {})}
+    seconds = Servers(bench).compare_starts(formats)
     fastest = best((seconds[name] for name in peers), lowest=True)
     bench.target("of its fastest other loader", fastest / seconds[WITH], at_least=1)
+
+
+@row("vllm", "vLLM with --load-format gdsfs, cached", gpu=True, timeout=1800)
+def vllm_plugin(bench):
+    other = {"InstantTensor": "instanttensor"} if bench.peers else {WITHOUT: "auto"}
+    seconds = Servers(bench).compare_starts({"gdsfs": "gdsfs", **other})
+    bench.target("of InstantTensor", seconds["InstantTensor"] / seconds["gdsfs"], at_least=1.2)
 
 
 @row("llama-cpp", "llama.cpp with a cached GGUF file", gpu=True, timeout=900)
@@ -276,8 +308,19 @@ def llama_cpp(bench):
     # The text on one line, apart from the log.
     one_line = ["sh", "-fc", 'text=$("$@") && echo && echo $text', "sh"]
     command = [*one_line, "llama-completion", "--model", model, *options.split()]
-    commands = {name: [*prefix, *command] for name, prefix in prefixes(bench).items()}
     bench.run(command, timeout=600)  # the driver may have to compile its kernels
-    on_gpu = "" if bench.rehearsal else "(?s)CUDA0 model buffer.*"
-    seconds = compare_logs(bench, commands, on_gpu + r"load time = +([\d.]+) ms", 1e-3)
+    pattern = ("" if bench.rehearsal else "(?s)CUDA0 model buffer.*") + r"load time = +([\d.]+) ms"
+    outputs = set()
+
+    def run(prefix):
+        log = bench.run(["sh", "-c", 'exec "$@" 2>&1', "sh", *prefix, *command], timeout=600)
+        if not (found := re.search(pattern, log)):
+            raise BenchError(f"its log has no '{pattern}': {log[-300:]}")
+        outputs.add(tuple(re.findall(r"^output.*", log, re.MULTILINE)))
+        if len(outputs) > 1 or () in outputs:
+            raise BenchError(f"the outputs differ, or are missing: {outputs}")
+        return float(found[1]) / 1e3
+
+    contenders = {name: partial(run, prefix) for name, prefix in prefixes(bench).items()}
+    seconds = bench.compare("by its own log", "s", contenders, warm_ups=0)
     bench.target("times as fast as without", seconds[WITHOUT] / seconds[WITH], at_least=1)

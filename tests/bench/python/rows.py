@@ -15,7 +15,6 @@ from transfer.peers import fio
 
 from . import checkpoint
 
-ROOT = Path(__file__).resolve().parents[3]
 GIB = 1 << 30
 EXPANDABLE = "expandable_segments:True"
 TRIAL_LAYERS = 8  # 4 GB, on which the peers' settings are tried
@@ -312,25 +311,6 @@ def serving(bench):
         contenders["InstantTensor"] = functools.partial(loads.peer, "instanttensor", "_streaming")
     rates = bench.compare("first load", "GB/s", contenders, warm_ups=0)
     bench.target("of InstantTensor", rates["gdsfs"] / rates["InstantTensor"], at_least=1.2)
-
-
-@row("vllm", "vLLM with --load-format gdsfs, cached", gpu=True, timeout=3600)
-def vllm(bench):
-    from programs import rows as programs
-
-    programs.need_modules(bench, "vllm")
-    warm_cache(folder := programs.make_model(bench))
-    # What pip would install, so that vLLM finds the plugin of this checkout.
-    (record := bench.data.folder / "plugin/gdsfs-0.dist-info").mkdir(parents=True, exist_ok=True)
-    (record / "METADATA").write_text("Name: gdsfs\nVersion: 0\n")
-    (record / "entry_points.txt").write_text("[vllm.general_plugins]\ngdsfs = gdsfs.vllm:register")
-    paths = [record.parent, ROOT / "client/python", os.environ.get("PYTHONPATH"), bench.site]
-    variables = f"PYTHONPATH={os.pathsep.join(str(path) for path in paths if path)}"
-    start = [sys.executable, ROOT / "tests/bench/programs/vllm_start.py", folder]
-    formats = ["gdsfs", "auto", "instanttensor"] if bench.peers else ["gdsfs", "auto"]
-    commands = {x: ["env", variables, f"GDSFS_PREFIX={bench.build}", *start, x] for x in formats}
-    seconds = programs.compare_logs(bench, commands, r"Loading weights took ([\d.]+) seconds", 1)
-    bench.target("of InstantTensor", seconds["instanttensor"] / seconds["gdsfs"], at_least=1.2)
 
 
 @row("dataloader", "Shuffled batches of cached files, rows and tokens", gpu=True, timeout=600)
