@@ -54,7 +54,9 @@ def test_torch_writes_what_its_stream_is_about_to_make(mount, stream, pinned):
 def test_torch_memory_is_reached_by_the_worker_or_says_why_not(mount):
     data = make_file(mount / "a", 100 * MIB + 1)
     tensor = torch.empty(len(data), dtype=torch.uint8, device="cuda")
-    with gdsfs.open(mount / "a", via=None if ALLOCATOR else "mount") as file:
+    # With mount_min_size, a first read would be the worker's, and not go by a loan.
+    setting = {"mount_min_size": "1M"} if ALLOCATOR else {"via": "mount"}
+    with gdsfs.Context(**setting) as own, gdsfs.open(mount / "a", context=own) as file:
         assert file.read_into(tensor) == len(data)
     assert content(tensor)[2] == data
     assert file.last_transfer.routes

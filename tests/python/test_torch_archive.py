@@ -46,6 +46,14 @@ def test_a_training_state_loads_where_it_was_with_its_views(folder, device):
     assert not weights["view"].any()
 
 
+def test_a_file_without_checksums_is_read_in_place(tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.utils.serialization.config.save.compute_crc32", False)
+    torch.save(expected := {"a": make((LARGE,))}, tmp_path / "a")
+    assert zipfile.ZipFile(tmp_path / "a").testzip()
+    assert_same(gdsfs.torch.load(tmp_path / "a"), expected)
+    assert gdsfs.stats()["read_bytes"] == 4 * LARGE
+
+
 def test_each_kind_of_map_location(tmp_path, device):
     torch.save(expected := training_state()[0]["weights"], tmp_path / "a")
     moved = torch.empty(0, device=device).device

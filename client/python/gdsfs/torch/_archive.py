@@ -35,6 +35,8 @@ def storages_in(stream: IO[bytes]) -> list[Entry] | None:
         members = {each.filename.partition("/")[2]: each for each in archive.infolist()}
         if "data.pkl" not in members or "constants.pkl" in members:  # the latter is TorchScript
             return None
+        for member in members.values():
+            del member.CRC  # torch.save may leave it wrong, and torch.load never checks it
         order = archive.read(members["byteorder"]) if "byteorder" in members else b"little"
         pickled = archive.read(members["data.pkl"])
         if order != sys.byteorder.encode() or any(name in pickled for name in _NEED_A_DEVICE):
