@@ -113,12 +113,16 @@ def unet(device, folder):
     return sample
 
 
-def cupy_asarray(device, path):
+def cupy_array(device, path, by_set):
     import cupy
 
     cupy.zeros(1).get()
     with timed(device) as sample:
-        array = cupy.asarray(numpy.memmap(path, numpy.int64, "r"))
+        mapped = numpy.memmap(path, numpy.int64, "r")
+        if by_set:
+            (array := cupy.empty(mapped.shape, mapped.dtype)).set(mapped)
+        else:
+            array = cupy.asarray(mapped)
     if checks.differs(torch.from_dlpack(array)[None], torch.tensor([0], device=device)):
         raise ValueError("the array is wrong")
     return sample
@@ -155,6 +159,6 @@ def measurements(lines):
 
 
 if __name__ == "__main__":
-    works = link, copy_loop, from_pretrained, save_pickle, torch_load, save_unet, unet, cupy_asarray
+    works = link, copy_loop, from_pretrained, save_pickle, torch_load, save_unet, unet, cupy_array
     probe.WORKS = {work.__name__: work for work in (*works, vllm_start)}
     probe.main(measurements(sys.stdin))

@@ -183,10 +183,11 @@ def large_file(bench, most):
     return path
 
 
-@row("cupy", "cupy.asarray of a numpy.memmap, cached", gpu=True)
+@row("cupy", "A cached numpy.memmap of 1 GiB, into CuPy", gpu=True)
 def cupy(bench):
-    programs = Programs(bench, "cupy")
-    programs.compare("cupy.asarray", 1, "cupy_asarray", path=large_file(bench, 4 * GIB))
+    programs, path = Programs(bench, "cupy"), large_file(bench, GIB)
+    for title, by_set in ("cupy.asarray", False), ("ndarray.set", True):
+        programs.compare(title, 1, "cupy_array", path=path, by_set=by_set)
 
 
 def copiers(bench, path, count):
