@@ -1,6 +1,8 @@
 /* Decides whether a read of a file gives what the driver's copy would, and makes that read. */
 #include "client/copies/copy.h"
 
+#include "client/copies/context.h"
+#include "client/copies/crowding.h"
 #include "client/copies/files.h"
 #include "client/copies/log.h"
 #include "client/copies/summary.h"
@@ -57,6 +59,9 @@ static enum verdict prepare(const struct host_copy *copy, struct order *order,
 		verdict = driver_check_target(copy->to.address, span_of(copy, &copy->to));
 	if (!verdict)
 		verdict = mapping_check_pages(mapping, copy->from.address, 1);
+	/* The driver is no way round for a user who has asked for dma. */
+	if (!verdict && crowding_pauses() && (read_flags() & GDSFS_ENGINE_COMPAT))
+		verdict = VERDICT_CROWDED;
 	return verdict ?: driver_await(order, size_of(copy));
 }
 
@@ -64,6 +69,7 @@ static enum verdict read_rows(const struct host_copy *copy, struct source *sourc
 {
 	size_t count = copy->height * copy->depth;
 	struct gdsfs_io *rows = calloc(count, sizeof(*rows));
+	struct usage before;
 	int64_t bytes;
 
 	if (!rows)
@@ -76,7 +82,9 @@ static enum verdict read_rows(const struct host_copy *copy, struct source *sourc
 		rows[i].offset = offset + z * copy->from.slice_pitch + y * copy->from.pitch;
 		rows[i].length = copy->width;
 	}
+	before = crowding_begin_read();
 	bytes = source_read(source, rows, count);
+	crowding_end_read(&before, size_of(copy));
 	free(rows);
 	if (bytes < 0)
 		return VERDICT_READ_FAILED;

@@ -28,6 +28,7 @@ enum verdict {
 	VERDICT_STREAM,
 	VERDICT_BAD_SETTINGS,
 	VERDICT_READ_FAILED,
+	VERDICT_CROWDED,
 	VERDICT_COUNT,
 	VERDICT_IGNORED = VERDICT_COUNT, /* not from host memory, or the driver is not usable */
 };

@@ -94,3 +94,11 @@ make_data() {
 	run -0 gdsfs run --summary xargs -P 8 -n 1 sh -c 'exec "$0" "$1" "$2"' "${PLUGIN[@]}" <<<"1 2 3 4 5 6 7 8"
 	assert_contains "$output" "served 16.00 MiB in 8 copies"
 }
+
+@test "only reads that were slow for want of a CPU bring a pause" {
+	off_mount copies-cases pauses
+}
+
+@test "copies go to the driver while the CPUs are crowded, and are served again afterwards" {
+	GDSFS_COPIES='' off_mount "${CHECKED[@]}" copies_go_to_the_driver_while_the_cpus_are_crowded
+}
