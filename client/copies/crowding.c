@@ -12,7 +12,7 @@
 /* One lost time slice says little. */
 #define CROWDED_MIN_NS (8 * NS_PER_MS)
 /* Pauses double, so that a burst of other work costs little, and so does trying again. */
-#define PAUSE_MIN_NS (64 * NS_PER_MS)
+#define PAUSE_MIN_NS (250 * NS_PER_MS)
 #define PAUSE_MAX_NS (1 * NS_PER_S)
 /* With fewer CPUs the engine has few threads to lose, and is often as slow without any crowd. */
 #define CPUS_MIN 8

@@ -25,12 +25,12 @@ CASE(only_slow_reads_that_lacked_a_cpu_bring_a_pause, ON_HOST)
 	expect_equal(pause_after(&crowding, 9, fast), 0);
 	expect_equal(pause_after(&crowding, 9, from_disk), 0);
 	expect_equal(pause_after(&crowding, 1, crowded), 0);
-	expect_equal(pause_after(&crowding, 1, crowded), 64);
-	expect_equal(pause_after(&crowding, 2, crowded), 128);
+	expect_equal(pause_after(&crowding, 1, crowded), 250);
+	expect_equal(pause_after(&crowding, 2, crowded), 500);
 	expect_equal(pause_after(&crowding, 20, crowded), 1000);
 	note("after one good read");
 	expect_equal(pause_after(&crowding, 1, fast), 0);
-	expect_equal(pause_after(&crowding, 2, crowded), 64);
+	expect_equal(pause_after(&crowding, 2, crowded), 250);
 }
 
 static void *spin(void *stop)
