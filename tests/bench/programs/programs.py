@@ -137,6 +137,9 @@ def vllm_start(device, folder, load_format):
     """The weights are a pattern with NaNs in it, so tokens would say nothing about them."""
     from vllm import LLM
 
+    # vLLM would import these within the time that it logs, and gdsfs's plugin before it.
+    if load_format in ("instanttensor", "fastsafetensors"):
+        importlib.import_module(load_format)
     logging.getLogger("vllm").addHandler(logging.StreamHandler(log := io.StringIO()))
     small = {"max_num_seqs": 2, "max_model_len": 256, "gpu_memory_utilization": 0.5}
     llm = LLM(
