@@ -4,6 +4,7 @@
 #include "client/copies/context.h"
 #include "client/copies/summary.h"
 #include "client/copies/walk.h"
+#include "engine/base/folios.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -127,8 +128,10 @@ static bool load_ahead(void)
 	source->users++;
 	pthread_mutex_unlock(&lock);
 	if (gdsfs_file_advise(source->file, GDSFS_ADVISE_CACHED, start, length, 0) <
-	    (int64_t)length)
+	    (int64_t)length) {
+		folios_load(gdsfs_file_fd(source->file), start, length);
 		gdsfs_file_advise(source->file, GDSFS_ADVISE_PREFETCH, start, length, 0);
+	}
 	pthread_mutex_lock(&lock);
 	source->users--;
 	return true;

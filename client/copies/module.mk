@@ -3,7 +3,7 @@
 COPIES_LIBRARY := $(BUILD)/lib/gdsfs/libgdsfs-copies.so
 
 $(COPIES_LIBRARY): $(call objects,client/copies/*.c) client/copies/exports.map \
-		$(BUILD)/lib/libgdsfs.so
+		$(BASE_LIBRARY) $(BUILD)/lib/libgdsfs.so
 	@mkdir -p $(@D)
 	$(LINK) -shared -Wl,-soname,$(@F) -Wl,--version-script=$(filter %.map,$^) \
 		-Wl,-z,nodelete -Wl,-rpath,'$$ORIGIN/..' $(filter %.so,$^) -ldl

@@ -1,5 +1,6 @@
 /* The staged route: threads do buffered I/O on a slot, or on the buffer if that is host memory. */
 #include "engine/base/fd.h"
+#include "engine/base/folios.h"
 #include "engine/base/machine.h"
 #include "engine/copy.h"
 #include "engine/cuda/trace.h"
@@ -23,6 +24,8 @@
 #define DEMOTING_THREADS 7
 /* From this many reads in a chunk, threads that share a descriptor wait for each other. */
 #define CROWDED_READS 4
+/* A range of this size reads at most half as much again, for the huge folios at its ends. */
+#define HUGE_RANGE_MIN (4 * HUGE_FOLIO)
 /* Opening a file costs as much as reading this much. */
 #define OPEN_COST (16 * KIB)
 /* Each thread keeps at most this many named files open, while storage fetches them. */
@@ -155,6 +158,8 @@ static void read_chunk(struct work *work)
 		segment = segment_at(chunk, i, fd);
 		if (segment.first->range->name && !open_named(&segment))
 			continue;
+		if (chunk->waits && segment.length && segment.first->range->bytes >= HUGE_RANGE_MIN)
+			folios_load(segment.fd, segment.file_offset, segment.length);
 		if (can_tell && segment.count < chunk->plan.count)
 			error = read_without_waiting(&segment);
 		can_tell &= !error || error == -EAGAIN;

@@ -89,6 +89,11 @@ make_data() {
 		a_walk_through_a_resident_copy_reads_nothing_ahead
 }
 
+@test "what is copied from the disk is cached in huge folios, which the next start reads fastest" {
+	off_mount "${CHECKED[@]}" a_copy_from_the_disk_leaves_huge_folios \
+		a_walk_from_the_disk_leaves_huge_folios
+}
+
 @test "eight processes load one file at once, each from a shell of its own" {
 	make_data
 	run -0 gdsfs run --summary xargs -P 8 -n 1 sh -c 'exec "$0" "$1" "$2"' "${PLUGIN[@]}" <<<"1 2 3 4 5 6 7 8"

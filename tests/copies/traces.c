@@ -122,6 +122,45 @@ CASE(a_walk_is_read_ahead_and_stays_cached, ON_GPU | BY_NAME)
 	expect(file_cached_bytes(file) < file->size * 3 / 4);
 }
 
+/* The file's bytes that a huge page can map. It asks for what is not cached in that form. */
+static uint64_t in_huge_folios(const struct file *file)
+{
+	char *mapping = mmap(NULL, file->size, PROT_READ, MAP_SHARED, file->backing_fd, 0);
+	char text[2048];
+	const char *line;
+
+	expect(mapping != MAP_FAILED);
+	madvise(mapping, file->size, MADV_HUGEPAGE);
+	madvise(mapping, file->size, MADV_POPULATE_READ);
+	expect(read_text("/proc/self/smaps_rollup", text, sizeof(text)) > 0);
+	munmap(mapping, file->size);
+	line = strstr(text, "FilePmdMapped:");
+	return line ? strtoull(strchr(line, ' '), NULL, 10) * KIB : 0;
+}
+
+static void expect_huge_folios_after(unsigned int copies, uint64_t size)
+{
+	struct file *file = file_create(0);
+
+	file_set_size(file, copies * size);
+	expect_success(ftruncate(file->fd, (off_t)file->size));
+	skip_unless(file_evict(file, 0) && in_huge_folios(file) == file->size &&
+			    file_evict(file, 0),
+		    "the kernel gives this file no huge folios");
+	walk_file(file, copies, size, size);
+	expect(in_huge_folios(file) >= file->size * 3 / 4);
+}
+
+CASE(a_copy_from_the_disk_leaves_huge_folios, ON_GPU | BY_NAME)
+{
+	expect_huge_folios_after(1, 32 * MIB);
+}
+
+CASE(a_walk_from_the_disk_leaves_huge_folios, ON_GPU | BY_NAME)
+{
+	expect_huge_folios_after(48, 8 * MIB);
+}
+
 CASE(a_slice_of_each_tensor_leaves_most_of_the_file_unread, ON_GPU | BY_NAME)
 {
 	struct file *file = file_create(0);
