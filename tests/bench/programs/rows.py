@@ -313,8 +313,8 @@ def llama_cpp(bench):
     pattern = ("" if bench.rehearsal else "(?s)CUDA0 model buffer.*") + r"load time = +([\d.]+) ms"
     outputs = set()
 
-    def run(prefix):
-        log = bench.run(["sh", "-c", 'exec "$@" 2>&1', "sh", *prefix, *command], timeout=600)
+    def run(*words):
+        log = bench.run(["sh", "-c", 'exec "$@" 2>&1', "sh", *words], timeout=600)
         if not (found := re.search(pattern, log)):
             raise BenchError(f"its log has no '{pattern}': {log[-300:]}")
         outputs.add(tuple(re.findall(r"^output.*", log, re.MULTILINE)))
@@ -322,6 +322,9 @@ def llama_cpp(bench):
             raise BenchError(f"the outputs differ, or are missing: {outputs}")
         return float(found[1]) / 1e3
 
-    contenders = {name: partial(run, prefix) for name, prefix in prefixes(bench).items()}
-    seconds = bench.compare("by its own log", "s", contenders, warm_ups=0)
-    bench.target("times as fast as without", seconds[WITHOUT] / seconds[WITH], at_least=1)
+    # Build 7700 reads with O_DIRECT, into pinned memory, unless it is told to map the file.
+    for title, flags in ("with --mmap", ["--mmap"]), ("with its defaults", []):
+        contenders = {x: partial(run, *y, *command, *flags) for x, y in prefixes(bench).items()}
+        seconds = bench.compare(title, "s", contenders, warm_ups=0)
+        gain = seconds[WITHOUT] / seconds[WITH]
+        bench.target(f"{title}, times as fast as without", gain, at_least=1)
