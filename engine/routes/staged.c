@@ -24,7 +24,7 @@
 #define DEMOTING_THREADS 7
 /* From this many reads in a chunk, threads that share a descriptor wait for each other. */
 #define CROWDED_READS 4
-/* A range of this size reads at most half as much again, for the huge folios at its ends. */
+/* A smaller range would read too much in vain, in the huge folios at its ends. */
 #define HUGE_RANGE_MIN (4 * HUGE_FOLIO)
 /* Opening a file costs as much as reading this much. */
 #define OPEN_COST (16 * KIB)

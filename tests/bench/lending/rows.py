@@ -4,11 +4,11 @@ from harness import row, warm_cache
 
 LARGE_SIZE = 512 << 20
 FILE_COUNT, FILE_SIZE = 3000, 50_000
-OFF_MOUNT = "no mount"
+OFF_MOUNT = "backing directory"
 MOUNTS = {
-    "passthrough=no": ["passthrough=no"],
-    "passthrough=no, lend=no": ["passthrough=no", "lend=no"],
-    "default options": [],
+    "gdsfs, passthrough=no": ["passthrough=no"],
+    "gdsfs, passthrough=no, lend=no": ["passthrough=no", "lend=no"],
+    "gdsfs, default options": [],
 }
 
 
@@ -25,7 +25,7 @@ def compare(bench, path, arguments, unit, amount, at_least):
     for name, options in MOUNTS.items():
         contenders[name] = reader(bench.mount(bench.data.folder, *options).path / path.name)
     rates = bench.compare("cached", unit, contenders)
-    ratio = rates["passthrough=no"] / rates[OFF_MOUNT]
+    ratio = rates["gdsfs, passthrough=no"] / rates[OFF_MOUNT]
     bench.target("without passthrough, of no mount", ratio, at_least=at_least)
 
 

@@ -186,7 +186,7 @@ def large_file(bench, most):
 @row("cupy", "A cached numpy.memmap of 1 GiB, into CuPy", gpu=True)
 def cupy(bench):
     programs, path = Programs(bench, "cupy"), large_file(bench, GIB)
-    for title, by_set in ("cupy.asarray", False), ("ndarray.set", True):
+    for title, by_set in ("ndarray.set", True), ("cupy.asarray", False):
         programs.compare(title, 1, "cupy_array", path=path, by_set=by_set)
 
 
