@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,8 +28,7 @@ void crowding_note(struct crowding *crowding, const struct usage *before, const 
 	bool slow = after->served_bytes - before->served_bytes < DRIVER_BYTES_PER_NS * took_ns;
 
 	crowding->was_slow = slow;
-	/* A read that waits for storage is slow too, but its thread gets a CPU when it wants one.
-	 */
+	/* A read that waits for storage is slow too, but its thread never waits for a CPU. */
 	if (!slow || after->queued_ns < before->queued_ns + took_ns / 4) {
 		crowding->crowded_ns = 0;
 		if (!slow)
@@ -78,7 +78,8 @@ struct usage crowding_begin_read(void)
 
 void crowding_end_read(const struct usage *before, uint64_t bytes)
 {
-	struct usage after = {now_ns(), before->queued_ns ? queued_ns() : 0, served_bytes += bytes};
+	uint64_t served = atomic_fetch_add(&served_bytes, bytes) + bytes;
+	struct usage after = {now_ns(), before->queued_ns ? queued_ns() : 0, served};
 
 	crowding_note(&own, before, &after);
 }
