@@ -1,10 +1,10 @@
 /* Pauses the serving of copies after reads that were slow for want of a CPU. */
 #include "client/copies/crowding.h"
 
-#include <fcntl.h>
+#include "engine/base/fd.h"
+
 #include <pthread.h>
 #include <sched.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -62,11 +62,9 @@ bool crowding_pauses(void)
 /* The second number of schedstat, or 0 where the kernel keeps none. */
 static uint64_t queued_ns(void)
 {
-	int fd = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
-	char text[64] = "";
-	bool found = fd >= 0 && read(fd, text, sizeof(text) - 1) > 0;
+	char text[64];
+	bool found = read_text("/proc/thread-self/schedstat", text, sizeof(text)) > 0;
 
-	close_fd(&fd);
 	return found ? strtoull(text + strcspn(text, " "), NULL, 10) : 0;
 }
 

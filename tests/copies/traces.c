@@ -1,6 +1,7 @@
 /* What serving a copy leaves in the process and in the page cache, and what it reads ahead. */
 #include "client/copies/walk.h"
 #include "engine/base/fd.h"
+#include "engine/base/proc.h"
 #include "tests/copies/copies.h"
 
 #include <fcntl.h>
@@ -127,15 +128,15 @@ static uint64_t in_huge_folios(const struct file *file)
 {
 	char *mapping = mmap(NULL, file->size, PROT_READ, MAP_SHARED, file->backing_fd, 0);
 	char text[2048];
-	const char *line;
+	const char *field;
 
 	expect(mapping != MAP_FAILED);
 	madvise(mapping, file->size, MADV_HUGEPAGE);
 	madvise(mapping, file->size, MADV_POPULATE_READ);
 	expect(read_text("/proc/self/smaps_rollup", text, sizeof(text)) > 0);
 	munmap(mapping, file->size);
-	line = strstr(text, "FilePmdMapped:");
-	return line ? strtoull(strchr(line, ' '), NULL, 10) * KIB : 0;
+	field = status_field(text, "FilePmdMapped");
+	return field ? strtoull(field, NULL, 10) * KIB : 0;
 }
 
 static void expect_huge_folios_after(unsigned int copies, uint64_t size)
