@@ -84,6 +84,7 @@ static void device_release(struct device *device)
 	resource_cache_clear(&device->resources, alive);
 	if (alive && device->large_reads)
 		CUDA(cuStreamDestroy, device->large_reads);
+	ahead_clear(&device->ahead, device->staging);
 	staging_destroy(device->staging, alive);
 	if (alive)
 		device_leave(device, saved);
@@ -156,6 +157,7 @@ static void free_memory_of_dead_contexts(struct device *device)
 			continue;
 		device->context_is_gone = true;
 		resource_cache_clear(&device->resources, false);
+		ahead_clear(&device->ahead, device->staging);
 		staging_trim(device->staging, false);
 	}
 }

@@ -6,7 +6,7 @@
 #include "engine/base/threads.h"
 #include "engine/engine.h"
 #include "engine/job_resources.h"
-#include "engine/staging/pool.h"
+#include "engine/staging/ahead.h"
 
 struct device {
 	struct engine *engine;
@@ -18,6 +18,7 @@ struct device {
 	atomic_bool broken; /* by a sticky error, which only a new context mends */
 	atomic_bool context_is_gone;
 	struct staging *staging;
+	struct ahead ahead;
 	struct scheduler *scheduler; /* one for all contexts of a GPU */
 	bool owns_scheduler;
 	struct resource_cache resources;

@@ -51,6 +51,8 @@ struct job {
 	bool append;  /* as if every file had O_APPEND */
 	bool durable; /* as if every file had O_SYNC */
 	bool flushes; /* a write includes engine_file_flush */
+	/* A read may stage what follows it, and for that take a lease on the descriptor briefly. */
+	bool stages_ahead;
 	enum dma_policy dma;
 	/* What a read will find cached. With a history, the engine looks for itself. */
 	struct residency residency;

@@ -190,6 +190,9 @@ static void attempt(struct pipeline *pipeline)
 	else if (pipeline->job->write && !pipeline->begun)
 		write_prepare(pipeline);
 	move_bytes(pipeline);
+	for (const struct route *const *route = routes; *route; route++)
+		if ((*route)->finish)
+			(*route)->finish(pipeline);
 }
 
 static void execute(struct pipeline *pipeline)

@@ -63,7 +63,7 @@ struct piece *planner_add(struct planner *planner, struct plan *plan, const stru
 
 struct piece *planner_add_exact(struct planner *planner, struct plan *plan, uint64_t length)
 {
-	return append_piece(planner, plan, 0, length);
+	return append_piece(planner, plan, plan->used, length);
 }
 
 void planner_abandon(struct planner *planner, int error)

@@ -15,7 +15,7 @@
 #define CUT_ROOM (3 * CUT_UNIT)
 #define CHUNK_PIECES 256
 
-/* A part of a file's page cache, mapped and registered with the driver. */
+/* A part of a file in memory that is registered with the driver: its page cache, or a slot. */
 struct pinned_pages {
 	char *bytes;
 	uint64_t offset; /* in the file */
@@ -80,7 +80,7 @@ static inline struct range *planner_peek(struct planner *planner)
 
 /* Adds the next piece and returns it, or NULL. An empty chunk of CHUNK_SIZE_MIN takes one. */
 struct piece *planner_add(struct planner *planner, struct plan *plan, const struct shape *shape);
-/* Adds a piece of exactly this length, which the range must still have, to an empty chunk. */
+/* Adds a piece of exactly this length, which the range must still have, to a chunk with room. */
 struct piece *planner_add_exact(struct planner *planner, struct plan *plan, uint64_t length);
 /* Fails all that is not planned yet. */
 void planner_abandon(struct planner *planner, int error);

@@ -72,11 +72,25 @@ int chunk_claim(struct chunk *chunk, unsigned int weight, uint64_t size)
 	return error;
 }
 
-void chunk_release(struct chunk *chunk)
+static void note_writer(const struct chunk *chunk)
 {
 	if (chunk->claim.slot.bytes)
 		*slot_writer(&chunk->claim.slot) =
 			chunk->waits ? TAKER_ANY : chunk->work.queued.taker;
+}
+
+struct slot chunk_detach_slot(struct chunk *chunk)
+{
+	struct slot slot = chunk->claim.slot;
+
+	note_writer(chunk);
+	chunk->claim.slot.bytes = NULL;
+	return slot;
+}
+
+void chunk_release(struct chunk *chunk)
+{
+	note_writer(chunk);
 	if (chunk->claim.weight || chunk->claim.staging)
 		share_release(chunk->pipeline->share, &chunk->claim);
 }

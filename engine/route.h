@@ -46,6 +46,8 @@ struct pipeline {
 	atomic_bool dma_bounced;	      /* set by the threads */
 	const struct engine_file *identified; /* that the pinned route looked at last */
 	struct stat identity;
+	struct ahead *ahead;	 /* the device's, while this job has it */
+	struct range shifted[2]; /* planned in place of the job's range, if so */
 };
 
 /* Each call is made on the job's thread. Only `accepts` and `start` are required. */
@@ -64,6 +66,8 @@ struct route {
 	void (*collect)(struct pipeline *pipeline);
 	/* After the last step. It may change the chunk's `counts_as`. */
 	void (*retire)(struct pipeline *pipeline, struct chunk *chunk);
+	/* When the job's last chunk has been retired. */
+	void (*finish)(struct pipeline *pipeline);
 };
 
 /* routes/table.c: from the best to the one that accepts everything, and then NULL. */
@@ -93,6 +97,8 @@ uint64_t chunk_capacity(const struct pipeline *pipeline, uint64_t ways, uint64_t
  * CHUNK_SIZE_MIN. Returns as `start` does.
  */
 int chunk_claim(struct chunk *chunk, unsigned int weight, uint64_t size);
+/* The caller must give the slot back to the device's staging. It no longer counts as the job's. */
+struct slot chunk_detach_slot(struct chunk *chunk);
 void chunk_release(struct chunk *chunk);
 /* Begins a step that `run` does on a thread: the job's own, if it has no other chunk. */
 void chunk_start_work(struct chunk *chunk, enum runner runner, void (*run)(struct work *work));

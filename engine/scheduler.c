@@ -248,6 +248,11 @@ unsigned int share_active_jobs(const struct share *share)
 	return (unsigned int)max_u64(share->scheduler->active_jobs, 1);
 }
 
+bool share_has_company(const struct share *share)
+{
+	return share->scheduler->active_jobs;
+}
+
 unsigned int share_threads(const struct share *share)
 {
 	return (unsigned int)(share->scheduler->tuning.threads + 1) / share_active_jobs(share);

@@ -29,6 +29,8 @@ void scheduler_destroy(struct scheduler *scheduler);
 struct share *scheduler_join(struct scheduler *scheduler, struct file_key file);
 /* The jobs that are making progress on cached data, or 1. */
 unsigned int share_active_jobs(const struct share *share);
+/* For a job that has claimed nothing yet: whether any other is active. */
+bool share_has_company(const struct share *share);
 /* The threads that copy for this job, its own included, if the active jobs share them evenly. */
 unsigned int share_threads(const struct share *share);
 /* It must hold nothing any more. */

@@ -85,6 +85,7 @@ static void run_job(const struct part *part, struct job *job, bool sees_cache)
 	job->write = part->write;
 	job->append = part->flags & GDSFS_APPEND;
 	job->durable = part->flags & GDSFS_DURABLE;
+	job->stages_ahead = sees_cache && part->flags & GDSFS_MAPPED_COPY;
 	job->stop = part->canceller ? &part->canceller->stop : NULL;
 	job->history = sees_cache ? part->state->history : NULL;
 	job->cache_budget = part->state->cache_budget;

@@ -231,7 +231,7 @@ static void begin_io(struct chunk *chunk)
 			 chunk->pipeline->job->write ? write_chunk : read_chunk);
 }
 
-static const struct step host_steps[] = {{STAGE_STORAGE, begin_io}, {0}};
+static const struct step io_steps[] = {{STAGE_STORAGE, begin_io}, {0}};
 static const struct step read_steps[] = {{STAGE_STORAGE, begin_io}, {STAGE_COPY, copy_begin}, {0}};
 static const struct step write_steps[] = {{STAGE_COPY, copy_begin}, {STAGE_STORAGE, begin_io}, {0}};
 
@@ -276,7 +276,7 @@ static int claim(struct pipeline *pipeline, struct chunk *chunk, uint64_t *capac
 	if (chunk->waits && pipeline->in_flight >= max_u64(threads, UNCACHED_CHUNKS))
 		return -EAGAIN;
 	if (!pipeline->device->context) {
-		chunk->step = host_steps;
+		chunk->step = io_steps;
 		return chunk_claim(chunk, (unsigned int)weight, 0);
 	}
 	chunk->step = pipeline->job->write ? write_steps : read_steps;
@@ -313,6 +313,14 @@ static int staged_start(struct pipeline *pipeline, struct chunk *chunk)
 	       next_is_uncached(pipeline) == chunk->waits &&
 	       (!planner->range->name || chunk->plan.count * OPEN_COST < shape.capacity))
 		continue;
+	return error;
+}
+
+int staged_start_unsent(struct pipeline *pipeline, struct chunk *chunk)
+{
+	int error = staged_start(pipeline, chunk);
+
+	chunk->step = io_steps;
 	return error;
 }
 

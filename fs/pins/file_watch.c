@@ -3,29 +3,24 @@
 
 #include "engine/base/identity.h"
 #include "engine/base/util.h"
+#include "engine/base/writers.h"
 #include "fs/tree/open_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <signal.h>
-#include <sys/vfs.h>
 
 #define POLL_US 5000
 #define CLOCK_SKEW_SECONDS 300 /* as much as Kerberos allows */
 
-/* A read lease is granted only while nobody has the file open or mapped for writing. */
 static int take_lease(int fd)
 {
 	/* A writer through the mount may have closed the file already. */
 	uint64_t deadline_ns = now_ns() + RELEASE_DELAY_MAX_NS;
 	int error;
 
-	fcntl(fd, F_SETSIG, SIGWINCH); /* which is ignored */
-	while ((error = error_of(fcntl(fd, F_SETLEASE, F_RDLCK))) == -EAGAIN &&
-	       now_ns() < deadline_ns)
+	while ((error = lease_against_writers(fd)) == -ETXTBSY && now_ns() < deadline_ns)
 		usleep(POLL_US);
-	return error == -EAGAIN ? -ETXTBSY : error;
+	return error;
 }
 
 /* A server's clock can be off, so there only much older times show that their tick is over. */
@@ -43,20 +38,6 @@ static int settle(struct file_watch *watch)
 	if (fstat(watch->fd, &watch->version) < 0)
 		return -errno;
 	return same_version(&first, &watch->version) ? 0 : -EBUSY;
-}
-
-/* Whether the first store to each page of a mapping is known to set the file's times at once. */
-static bool stores_set_times(int fd)
-{
-	static const uint32_t known[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
-					 F2FS_SUPER_MAGIC};
-	struct statfs info = {0};
-
-	fstatfs(fd, &info);
-	for (size_t i = 0; i < ARRAY_SIZE(known); i++)
-		if ((uint32_t)info.f_type == known[i])
-			return true;
-	return false;
 }
 
 /* A lease fails an open with O_NONBLOCK, such as truncate(1)'s, so it is kept only if need be. */

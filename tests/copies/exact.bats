@@ -11,7 +11,7 @@ steps() {
 }
 
 @test "the cases expect what the driver does by itself" {
-	off_mount copies-cases forms sources targets
+	off_mount copies-cases forms sources walks targets
 }
 
 @test "every call is served, however it is found" {
@@ -19,7 +19,7 @@ steps() {
 }
 
 @test "the GPU gets what the CPU would read" {
-	off_mount "${CHECKED[@]}" sources
+	off_mount "${CHECKED[@]}" sources walks
 }
 
 @test "destinations, streams, graphs, threads and children" {
@@ -33,18 +33,18 @@ steps() {
 
 @test "it is exact on a mount" {
 	mount_gdsfs
-	cases "${CHECKED[@]}" sources
+	cases "${CHECKED[@]}" sources walks
 }
 
 @test "it is exact on a mount without passthrough" {
 	mount_gdsfs -o passthrough=no
-	cases "${CHECKED[@]}" sources differential
+	cases "${CHECKED[@]}" sources walks differential
 }
 
 @test "it is exact for an ordinary user, on their own mount" {
 	require_double
 	mount_gdsfs --as alice
-	cases as_user alice "${CHECKED[@]}" sources
+	cases as_user alice "${CHECKED[@]}" sources walks
 }
 
 @test "random mappings and copies give the same results with and without it" {

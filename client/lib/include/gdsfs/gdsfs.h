@@ -23,10 +23,14 @@
 extern "C" {
 #endif
 
-#define GDSFS_VIA_MOUNT 0x10000U   /* by the mount's worker, or fail */
-#define GDSFS_IN_PROCESS 0x20000U  /* never by the mount's worker */
-#define GDSFS_UNORDERED 0x40000U   /* the buffer is ready: do not wait for `stream` */
-#define GDSFS_MAPPED_COPY 0x80000U /* a read in process also counts in mapped_bytes */
+#define GDSFS_VIA_MOUNT 0x10000U  /* by the mount's worker, or fail */
+#define GDSFS_IN_PROCESS 0x20000U /* never by the mount's worker */
+#define GDSFS_UNORDERED 0x40000U  /* the buffer is ready: do not wait for `stream` */
+/*
+ * A read in process also counts in mapped_bytes, and may stage the bytes that follow it. That sets
+ * the descriptor's F_SETSIG, and takes a lease on it for an instant.
+ */
+#define GDSFS_MAPPED_COPY 0x80000U
 
 struct gdsfs_context;
 struct gdsfs_file;
