@@ -85,8 +85,11 @@ static void ahead_retire(struct pipeline *pipeline, struct chunk *chunk)
 {
 	const struct piece *piece = chunk->plan.pieces;
 
-	if (!is_for_next_read(pipeline, piece->range))
+	if (!is_for_next_read(pipeline, piece->range)) {
+		ahead_drop_before(pipeline->ahead, pipeline->device->staging,
+				  piece_file_offset(piece) + chunk->plan.used);
 		return;
+	}
 	ahead_keep(pipeline->ahead, pipeline->device->staging, chunk_detach_slot(chunk),
 		   piece_file_offset(piece), piece->done);
 	chunk->plan.count = 0;

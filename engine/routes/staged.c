@@ -215,10 +215,12 @@ static void write_chunk(struct work *work)
  * The GPU reads from a core's own cache at half the link's rate. Later chunks push a chunk out of
  * there for nothing, so only a job's last ones are demoted, which costs a fifth of their read.
  * A read of 16 MiB takes 480 us with that and 770 without, on 16 cores of a Xeon with an H200.
+ * A job that stages ahead is bound by its threads, and so gains nothing.
  */
 static bool should_demote(const struct pipeline *pipeline, const struct chunk *chunk)
 {
 	return pipeline->engine->can_demote && chunk->claim.slot.bytes && !chunk->waits &&
+	       !pipeline->shifted[1].length &&
 	       pipeline->engine->tuning.threads >= DEMOTING_THREADS &&
 	       pipeline->total > 2 * PIECE_MIN &&
 	       pipeline->total - chunk->position <= share_threads(pipeline->share) * CORE_CACHE;

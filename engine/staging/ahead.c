@@ -14,7 +14,7 @@ static uint64_t end_of(const struct staged_block *block)
 	return block->pages.offset + block->pages.length;
 }
 
-static void drop_before(struct ahead *ahead, struct staging *staging, uint64_t offset)
+void ahead_drop_before(struct ahead *ahead, struct staging *staging, uint64_t offset)
 {
 	struct staged_block *block = TAILQ_FIRST(&ahead->blocks), *next;
 
@@ -45,8 +45,8 @@ bool ahead_take(struct ahead *ahead, struct staging *staging, const struct range
 		ahead->changes = CHANGES_UNASKED;
 		ahead->read_end = 0;
 	}
-	drop_before(ahead, staging,
-		    follows_last_read(ahead, range) ? range->file_offset : UINT64_MAX);
+	ahead_drop_before(ahead, staging,
+			  follows_last_read(ahead, range) ? range->file_offset : UINT64_MAX);
 	if (TAILQ_EMPTY(&ahead->blocks))
 		TAILQ_INIT(&ahead->blocks);
 	return true;
@@ -55,7 +55,7 @@ bool ahead_take(struct ahead *ahead, struct staging *staging, const struct range
 void ahead_put(struct ahead *ahead, struct staging *staging, const struct range *range)
 {
 	ahead->read_end = range->file_offset + range->length;
-	drop_before(ahead, staging, ahead->read_end);
+	ahead_drop_before(ahead, staging, ahead->read_end);
 	ahead->is_taken = false;
 }
 
@@ -63,7 +63,7 @@ void ahead_clear(struct ahead *ahead, struct staging *staging)
 {
 	if (atomic_exchange(&ahead->is_taken, true))
 		return;
-	drop_before(ahead, staging, UINT64_MAX);
+	ahead_drop_before(ahead, staging, UINT64_MAX);
 	ahead->is_taken = false;
 }
 

@@ -49,6 +49,8 @@ struct range ahead_plan(struct ahead *ahead, const struct range *range, uint64_t
 /* Takes over a slot that has `length` bytes from that offset. */
 void ahead_keep(struct ahead *ahead, struct staging *staging, struct slot slot, uint64_t offset,
 		uint64_t length);
+/* Gives back the blocks that end at or before the offset. */
+void ahead_drop_before(struct ahead *ahead, struct staging *staging, uint64_t offset);
 /* The block that has the byte, or NULL. */
 struct staged_block *ahead_find(const struct ahead *ahead, uint64_t offset);
 
