@@ -84,7 +84,7 @@ static enum verdict read_rows(const struct host_copy *copy, struct source *sourc
 	}
 	before = crowding_begin_read();
 	bytes = source_read(source, rows, count);
-	crowding_end_read(&before, size_of(copy));
+	crowding_end_read(&before, size_of(copy), source_is_resident(source));
 	free(rows);
 	if (bytes < 0)
 		return VERDICT_READ_FAILED;

@@ -1,10 +1,11 @@
-/* Pauses the serving of copies after reads that were slow for want of a CPU. */
+/* Pauses the serving of copies among many loaders, and after reads that lacked a CPU. */
 #include "client/copies/crowding.h"
 
+#include "client/copies/loaders.h"
 #include "engine/base/fd.h"
+#include "engine/base/user_table.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,10 +18,16 @@
 #define PAUSE_MAX_NS (1 * NS_PER_S)
 /* With fewer CPUs the engine has few threads to lose, and is often as slow without any crowd. */
 #define CPUS_MIN 8
+/* With two CPUs for each process, the engine at best matches the driver. */
+#define CPUS_PER_LOADER 3
 
 static struct crowding own;
 static _Atomic uint64_t served_bytes;
+static atomic_bool used_cpus; /* the last read */
 static bool may_pause;
+static cpu_set_t cpus;
+static struct loaders *loaders;
+static uint32_t name; /* not the pid, which containers repeat */
 
 void crowding_note(struct crowding *crowding, const struct usage *before, const struct usage *after)
 {
@@ -45,10 +52,18 @@ void crowding_note(struct crowding *crowding, const struct usage *before, const 
 
 static void decide_whether_to_pause(void)
 {
-	cpu_set_t cpus;
-
 	may_pause = strcmp(secure_getenv("GDSFS_COPIES") ?: "", "always") != 0 &&
-		    sched_getaffinity(0, sizeof(cpus), &cpus) == 0 && CPU_COUNT(&cpus) >= CPUS_MIN;
+		    sched_getaffinity(0, sizeof(cpus), &cpus) == 0 &&
+		    CPU_COUNT(&cpus) >= CPUS_MIN &&
+		    (loaders = user_table_map("loaders", sizeof(*loaders)));
+	name = (uint32_t)now_ns();
+}
+
+static bool has_many_rivals(uint64_t now)
+{
+	loaders_mark(loaders, (unsigned int)sched_getcpu(), name, now);
+	return loaders_count(loaders, &cpus, now) * CPUS_PER_LOADER >
+	       (unsigned int)CPU_COUNT(&cpus);
 }
 
 bool crowding_pauses(void)
@@ -56,7 +71,8 @@ bool crowding_pauses(void)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, decide_whether_to_pause);
-	return may_pause && now_ns() < own.paused_until_ns;
+	return may_pause && used_cpus &&
+	       (has_many_rivals(now_ns()) || now_ns() < own.paused_until_ns);
 }
 
 /* The second number of schedstat, or 0 where the kernel keeps none. */
@@ -74,10 +90,11 @@ struct usage crowding_begin_read(void)
 	return (struct usage){now_ns(), may_pause && own.was_slow ? queued_ns() : 0, served_bytes};
 }
 
-void crowding_end_read(const struct usage *before, uint64_t bytes)
+void crowding_end_read(const struct usage *before, uint64_t bytes, bool was_resident)
 {
 	uint64_t served = atomic_fetch_add(&served_bytes, bytes) + bytes;
 	struct usage after = {now_ns(), before->queued_ns ? queued_ns() : 0, served};
 
+	used_cpus = !was_resident;
 	crowding_note(&own, before, &after);
 }

@@ -28,9 +28,12 @@ struct crowding {
 void crowding_note(struct crowding *crowding, const struct usage *before,
 		   const struct usage *after);
 
-/* These three keep the process's own. */
+/*
+ * These three keep the process's own. A resident copy needs no CPUs, so there is no pause before
+ * the first read, nor after one from such a copy.
+ */
 bool crowding_pauses(void);
 struct usage crowding_begin_read(void);
-void crowding_end_read(const struct usage *before, uint64_t bytes);
+void crowding_end_read(const struct usage *before, uint64_t bytes, bool was_resident);
 
 #endif

@@ -29,7 +29,7 @@ struct source {
 	void *witness;
 	struct mapped_id id;
 	bool on_overlay;
-	atomic_bool is_resident; /* its latest read came from a copy in GPU memory */
+	atomic_bool is_resident;
 
 	/* Guarded by `lock`. */
 	unsigned int users;
@@ -340,4 +340,9 @@ int64_t source_read(struct source *source, struct gdsfs_io *ios, size_t count)
 	if (bytes < 0)
 		summary_note_error(gdsfs_error_text());
 	return bytes;
+}
+
+bool source_is_resident(const struct source *source)
+{
+	return source->is_resident;
 }

@@ -47,7 +47,8 @@ const struct verdict_text verdict_texts[VERDICT_COUNT] = {
 				  "correct it; libgdsfs(3) lists the options"},
 	[VERDICT_READ_FAILED] = {"read_failed", "gdsfs could not read the file into that memory",
 				 "see 'gdsfs doctor'; with --engine dma, try --engine auto"},
-	[VERDICT_CROWDED] = {"crowded",
-			     "other work kept the CPUs so busy that the driver's copy was faster",
-			     "leave some CPUs free during the load"},
+	[VERDICT_CROWDED] =
+		{"crowded",
+		 "other loaders or other work left so few CPUs that the driver's copy is as fast",
+		 "leave some CPUs free during the load"},
 };

@@ -4,10 +4,9 @@
  */
 #include "engine/base/history.h"
 
-#include <errno.h>
-#include <fcntl.h>
+#include "engine/base/user_table.h"
+
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #define MARKS 256
@@ -22,7 +21,7 @@ struct file_marks {
 	_Atomic uint64_t passed[MARKS / 64];
 };
 
-/* All zero is an empty one. A change of this layout needs a new name in open_shared. */
+/* All zero is an empty one. A change of this layout needs a new name in obtain_table. */
 struct history_table {
 	_Atomic uint64_t clock; /* bytes that have been read past the cache for the first time */
 	struct file_marks records[RECORDS];
@@ -54,36 +53,15 @@ void history_destroy(struct history *history)
 	free(history);
 }
 
-/* Its pages are allocated first, since a full /dev/shm would otherwise mean SIGBUS. */
-static int open_shared(void)
-{
-	char name[32];
-	struct stat file;
-	int fd;
-
-	snprintf(name, sizeof(name), "/gdsfs-history2-%u", geteuid());
-	fd = shm_open(name, O_RDWR | O_CREAT, 0600);
-	if (fd >= 0 && (fstat(fd, &file) < 0 || file.st_uid != geteuid() || file.st_nlink != 1 ||
-			(file.st_mode & 077) ||
-			TEMP_FAILURE_RETRY(fallocate(fd, 0, 0, sizeof(struct history_table))) < 0))
-		close_fd(&fd);
-	return fd;
-}
-
 /* Returns NULL without memory. */
 static struct history_table *obtain_table(struct history *history)
 {
 	struct history_table *table = history->table, *mapped;
-	int fd;
 
 	if (table)
 		return table;
-	fd = history->shared ? open_shared() : -1;
-	mapped = mmap(NULL, sizeof(*table), PROT_READ | PROT_WRITE,
-		      fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
-	close_fd(&fd);
-	if (mapped != MAP_FAILED &&
-	    !atomic_compare_exchange_strong(&history->table, &table, mapped))
+	mapped = user_table_map(history->shared ? "history2" : NULL, sizeof(*table));
+	if (mapped && !atomic_compare_exchange_strong(&history->table, &table, mapped))
 		munmap(mapped, sizeof(*table));
 	return history->table;
 }

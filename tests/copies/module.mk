@@ -4,7 +4,8 @@ COPIES_TESTS := $(addprefix $(BUILD)/tests/copies-,cases bystander plugin.so tra
 COPIES_DRIVER := $(BUILD)/tests/doubles/libcuda.so.1
 
 $(BUILD)/tests/copies-cases: $(call objects,tests/copies/*.c client/copies/verdict.c \
-	client/copies/walk.c client/copies/crowding.c tests/support/*.c tests/doubles/claims.c) \
+	client/copies/walk.c client/copies/crowding.c client/copies/loaders.c \
+	tests/support/*.c tests/doubles/claims.c) \
 	$(BASE_LIBRARY) $(COPIES_DRIVER)
 $(BUILD)/tests/copies-bystander: $(call objects,tests/copies/programs/bystander.c)
 $(BUILD)/tests/copies-plugin.so: $(call objects,tests/copies/programs/plugin.c) $(COPIES_DRIVER)

@@ -1,5 +1,6 @@
 /* When copies are left to the driver because the CPUs are crowded. */
 #include "client/copies/crowding.h"
+#include "client/copies/loaders.h"
 #include "tests/copies/copies.h"
 
 #include <pthread.h>
@@ -31,6 +32,27 @@ CASE(only_slow_reads_that_lacked_a_cpu_bring_a_pause, ON_HOST)
 	note("after one good read");
 	expect_equal(pause_after(&crowding, 1, fast), 0);
 	expect_equal(pause_after(&crowding, 2, crowded), 250);
+}
+
+CASE(each_recent_loader_on_the_same_cpus_counts_once, ON_HOST)
+{
+	struct loaders *loaders = scratch_memory(sizeof(*loaders));
+	/* The marks' clock wraps within this. */
+	uint64_t now = (UINT64_C(1) << 32) * NS_PER_MS + 10 * NS_PER_MS;
+	cpu_set_t cpus;
+
+	CPU_ZERO(&cpus);
+	for (int cpu = 8; cpu < 16; cpu++)
+		CPU_SET(cpu, &cpus);
+	expect_equal(loaders_count(loaders, &cpus, now), 0);
+	loaders_mark(loaders, 8, 101, now - 20 * NS_PER_MS);
+	loaders_mark(loaders, 15, 102, now);
+	note("one that has moved, one on other CPUs, and one that has ended");
+	loaders_mark(loaders, 9, 101, now);
+	loaders_mark(loaders, 7, 103, now);
+	loaders_mark(loaders, 10, 104, now - NS_PER_S);
+	expect_equal(loaders_count(loaders, &cpus, now), 2);
+	expect_equal(loaders_count(loaders, &cpus, now + NS_PER_S), 0);
 }
 
 static void *spin(void *stop)
