@@ -170,7 +170,7 @@ static bool should_gather_more(struct pipeline *pipeline)
 	const struct copies *copies = &pipeline->copies;
 
 	if (copies->submissions >= SUBMISSIONS_AHEAD && !needs_no_events(pipeline))
-		return copies->ready_bytes < (is_in_last_stretch(pipeline)
+		return copies->ready_bytes < (is_in_last_stretch(pipeline) && jobs == 1
 						      ? SUBMISSION_ENOUGH_AT_END
 						      : SUBMISSION_ENOUGH);
 	return copies->ready_bytes < SUBMISSION_LEAST * jobs &&
