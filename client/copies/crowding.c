@@ -3,6 +3,7 @@
 
 #include "client/copies/loaders.h"
 #include "engine/base/fd.h"
+#include "engine/base/machine.h"
 #include "engine/base/user_table.h"
 
 #include <pthread.h>
@@ -26,6 +27,7 @@ static _Atomic uint64_t served_bytes;
 static atomic_bool used_cpus; /* the last read */
 static bool may_pause;
 static cpu_set_t cpus;
+static unsigned int allowance;
 static struct loaders *loaders;
 static uint32_t name; /* not the pid, which containers repeat */
 
@@ -52,9 +54,9 @@ void crowding_note(struct crowding *crowding, const struct usage *before, const 
 
 static void decide_whether_to_pause(void)
 {
+	allowance = cpu_allowance();
 	may_pause = strcmp(secure_getenv("GDSFS_COPIES") ?: "", "always") != 0 &&
-		    sched_getaffinity(0, sizeof(cpus), &cpus) == 0 &&
-		    CPU_COUNT(&cpus) >= CPUS_MIN &&
+		    sched_getaffinity(0, sizeof(cpus), &cpus) == 0 && allowance >= CPUS_MIN &&
 		    (loaders = user_table_map("loaders", sizeof(*loaders)));
 	name = (uint32_t)now_ns();
 }
@@ -62,8 +64,7 @@ static void decide_whether_to_pause(void)
 static bool has_many_rivals(uint64_t now)
 {
 	loaders_mark(loaders, (unsigned int)sched_getcpu(), name, now);
-	return loaders_count(loaders, &cpus, now) * CPUS_PER_LOADER >
-	       (unsigned int)CPU_COUNT(&cpus);
+	return loaders_count(loaders, &cpus, now) * CPUS_PER_LOADER > allowance;
 }
 
 bool crowding_pauses(void)
