@@ -39,6 +39,16 @@ static struct host_copy join_rows(struct host_copy copy)
 	return copy;
 }
 
+/* Not a read by dma, from a resident copy or from storage, for which the driver is no match. */
+static bool is_bound_by_cpus(const struct vm_area *mapping, uint64_t last_byte)
+{
+	unsigned char page = 0;
+
+	return read_flags() & GDSFS_ENGINE_COMPAT && source_lacks_resident_copy(mapping->id) &&
+	       mincore((void *)(uintptr_t)align_down(last_byte, page_size()), 1, &page) == 0 &&
+	       page & 1;
+}
+
 /* The checks that most often refuse a copy come first, and each takes under a microsecond. */
 static enum verdict prepare(const struct host_copy *copy, struct order *order,
 			    struct vm_area *mapping)
@@ -59,8 +69,8 @@ static enum verdict prepare(const struct host_copy *copy, struct order *order,
 		verdict = driver_check_target(copy->to.address, span_of(copy, &copy->to));
 	if (!verdict)
 		verdict = mapping_check_pages(mapping, copy->from.address, 1);
-	/* The driver is no way round for a user who has asked for dma. */
-	if (!verdict && crowding_pauses() && (read_flags() & GDSFS_ENGINE_COMPAT))
+	if (!verdict && crowding_pauses() &&
+	    is_bound_by_cpus(mapping, copy->from.address + span - 1))
 		verdict = VERDICT_CROWDED;
 	return verdict ?: driver_await(order, size_of(copy));
 }
@@ -84,7 +94,7 @@ static enum verdict read_rows(const struct host_copy *copy, struct source *sourc
 	}
 	before = crowding_begin_read();
 	bytes = source_read(source, rows, count);
-	crowding_end_read(&before, size_of(copy), source_is_resident(source));
+	crowding_end_read(&before, size_of(copy));
 	free(rows);
 	if (bytes < 0)
 		return VERDICT_READ_FAILED;

@@ -24,7 +24,6 @@
 
 static struct crowding own;
 static _Atomic uint64_t served_bytes;
-static atomic_bool used_cpus; /* the last read */
 static bool may_pause;
 static cpu_set_t cpus;
 static unsigned int allowance;
@@ -72,8 +71,7 @@ bool crowding_pauses(void)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, decide_whether_to_pause);
-	return may_pause && used_cpus &&
-	       (has_many_rivals(now_ns()) || now_ns() < own.paused_until_ns);
+	return may_pause && (has_many_rivals(now_ns()) || now_ns() < own.paused_until_ns);
 }
 
 /* The second number of schedstat, or 0 where the kernel keeps none. */
@@ -91,11 +89,10 @@ struct usage crowding_begin_read(void)
 	return (struct usage){now_ns(), may_pause && own.was_slow ? queued_ns() : 0, served_bytes};
 }
 
-void crowding_end_read(const struct usage *before, uint64_t bytes, bool was_resident)
+void crowding_end_read(const struct usage *before, uint64_t bytes)
 {
 	uint64_t served = atomic_fetch_add(&served_bytes, bytes) + bytes;
 	struct usage after = {now_ns(), before->queued_ns ? queued_ns() : 0, served};
 
-	used_cpus = !was_resident;
 	crowding_note(&own, before, &after);
 }

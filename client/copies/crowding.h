@@ -28,12 +28,9 @@ struct crowding {
 void crowding_note(struct crowding *crowding, const struct usage *before,
 		   const struct usage *after);
 
-/*
- * These three keep the process's own. A resident copy needs no CPUs, so there is no pause before
- * the first read, nor after one from such a copy.
- */
+/* These three keep the process's own. */
 bool crowding_pauses(void);
 struct usage crowding_begin_read(void);
-void crowding_end_read(const struct usage *before, uint64_t bytes, bool was_resident);
+void crowding_end_read(const struct usage *before, uint64_t bytes);
 
 #endif

@@ -29,7 +29,7 @@ struct source {
 	void *witness;
 	struct mapped_id id;
 	bool on_overlay;
-	atomic_bool is_resident;
+	atomic_bool is_resident; /* its latest read came from a copy in GPU memory */
 
 	/* Guarded by `lock`. */
 	unsigned int users;
@@ -342,7 +342,12 @@ int64_t source_read(struct source *source, struct gdsfs_io *ios, size_t count)
 	return bytes;
 }
 
-bool source_is_resident(const struct source *source)
+bool source_lacks_resident_copy(struct mapped_id id)
 {
-	return source->is_resident;
+	struct source *source = find_source(id);
+	bool lacks = source && !source->is_resident;
+
+	if (source)
+		source_put(source);
+	return lacks;
 }

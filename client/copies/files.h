@@ -15,7 +15,7 @@ void source_put(struct source *source);
 void source_read_ahead(struct source *source, uint64_t offset, uint64_t length);
 /* As gdsfs_read_batch, into memory that is ready. It sets each entry's file. */
 int64_t source_read(struct source *source, struct gdsfs_io *ios, size_t count);
-/* Whether its latest read came from a copy in GPU memory. */
-bool source_is_resident(const struct source *source);
+/* Whether a read of that file has shown it to have none. This counts as a use of the file. */
+bool source_lacks_resident_copy(struct mapped_id id);
 
 #endif

@@ -9,7 +9,7 @@ bool stores_set_times(int fd);
 /*
  * Takes a read lease, for which the caller must own the file. Returns 0, -ETXTBSY while anyone has
  * the file open or mapped for writing, or another -errno. Until F_UNLCK, an open for writing waits,
- * or fails if it has O_NONBLOCK.
+ * or fails if it has O_NONBLOCK. Two threads must not do this on one descriptor at once.
  */
 int lease_against_writers(int fd);
 

@@ -73,11 +73,17 @@ void ahead_clear(struct ahead *ahead, struct staging *staging)
  */
 static bool changes_will_show(struct ahead *ahead, int fd)
 {
-	if (ahead->changes == CHANGES_UNASKED && times_are_settled(&ahead->file))
-		ahead->changes = stores_set_times(fd) && lease_against_writers(fd) == 0 &&
-						 fcntl(fd, F_SETLEASE, F_UNLCK) == 0
-					 ? CHANGES_SHOW
-					 : CHANGES_MAY_HIDE;
+	/* Devices share descriptors, and the end of one's lease would set another's to SIGIO. */
+	static atomic_bool is_looking;
+
+	if (ahead->changes == CHANGES_UNASKED && times_are_settled(&ahead->file) &&
+	    !atomic_exchange(&is_looking, true)) {
+		bool is_safe = stores_set_times(fd) && lease_against_writers(fd) == 0 &&
+			       fcntl(fd, F_SETLEASE, F_UNLCK) == 0;
+
+		is_looking = false;
+		ahead->changes = is_safe ? CHANGES_SHOW : CHANGES_MAY_HIDE;
+	}
 	return ahead->changes == CHANGES_SHOW;
 }
 
