@@ -107,3 +107,7 @@ make_data() {
 @test "copies go to the driver while the CPUs are crowded, and are served again afterwards" {
 	GDSFS_COPIES='' off_mount "${CHECKED[@]}" copies_go_to_the_driver_while_the_cpus_are_crowded
 }
+
+@test "cached copies go to the driver while many other processes are loading" {
+	GDSFS_COPIES='' off_mount "${CHECKED[@]}" among_many_loaders_only_cached_copies_go_to_the_driver
+}

@@ -1,6 +1,8 @@
 /* When copies are left to the driver because the CPUs are crowded. */
 #include "client/copies/crowding.h"
 #include "client/copies/loaders.h"
+#include "engine/base/machine.h"
+#include "engine/base/user_table.h"
 #include "tests/copies/copies.h"
 
 #include <pthread.h>
@@ -91,4 +93,33 @@ CASE(copies_go_to_the_driver_while_the_cpus_are_crowded, ON_GPU | BY_NAME)
 		pthread_join(threads[i], NULL);
 	expect(paused);
 	expect(gets_verdict(mapping, file->size, VERDICT_SERVED));
+}
+
+static void mark_a_loader_on_each_cpu(struct loaders *loaders)
+{
+	for (unsigned int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+		loaders_mark(loaders, cpu, cpu + 1, now_ns());
+}
+
+CASE(among_many_loaders_only_cached_copies_go_to_the_driver, ON_GPU | BY_NAME)
+{
+	struct loaders *loaders = user_table_map("loaders", sizeof(*loaders));
+	struct file *file = file_create(16 * MIB);
+	const char *mapping = map_file(file, MAP_PRIVATE);
+	CUdeviceptr to = address_of(buffer_bare(MEMORY_GPU, LARGE)->pointer);
+
+	skip_unless(cpu_allowance() >= 8, "needs 8 CPUs");
+	note("the first copy finds out whether the file is resident");
+	mark_a_loader_on_each_cpu(loaders);
+	expect_verdicts(VERDICT_SERVED, 1, cuMemcpyHtoD(to, mapping, LARGE));
+	for (int i = 0; i < 20 && !copies_with(VERDICT_CROWDED); i++) {
+		mark_a_loader_on_each_cpu(loaders);
+		expect_equal(cuMemcpyHtoD(to, mapping, LARGE), CUDA_SUCCESS);
+	}
+	expect(copies_with(VERDICT_CROWDED));
+	skip_unless(file_evict(file, 8 * MIB), "the filesystem keeps its cache");
+	mark_a_loader_on_each_cpu(loaders);
+	expect_verdicts(VERDICT_SERVED, 1, cuMemcpyHtoD(to, mapping + 12 * MIB, LARGE));
+	note("once they have ended");
+	expect(gets_verdict(mapping, LARGE, VERDICT_SERVED));
 }

@@ -4,7 +4,9 @@
 #include "engine/base/writers.h"
 #include "tests/copies/copies.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #define STEPS 3
@@ -144,4 +146,55 @@ CASE(a_second_store_just_ahead_of_a_walk_reaches_the_gpu, ON_GPU)
 	walk(mapping);
 	shared[WALKED + 5]++;
 	expect_copy(mapping + WALKED, LARGE, VERDICT_SERVED);
+}
+
+struct walker {
+	const char *mappings[2];
+	pthread_barrier_t *in_step;
+	int gpu;
+};
+
+/* Each change of file takes a new lease, at the same moment as the other walker. */
+static void *walk_files_in_turn(void *argument)
+{
+	const struct walker *walker = argument;
+	char *found = malloc(COPY_MIN);
+	CUcontext context;
+	CUdeviceptr to;
+
+	expect_cuda(cuDevicePrimaryCtxRetain(&context, walker->gpu));
+	expect_cuda(cuCtxSetCurrent(context));
+	expect_equal(cuMemAlloc(&to, COPY_MIN), CUDA_SUCCESS);
+	for (uint64_t step = 0; step < 150; step++) {
+		const char *from = walker->mappings[step / STEPS % 2] + step % STEPS * COPY_MIN;
+
+		pthread_barrier_wait(walker->in_step);
+		expect_equal(cuMemcpyHtoD(to, from, COPY_MIN), CUDA_SUCCESS);
+		expect_equal(cuMemcpyDtoH(found, to, COPY_MIN), CUDA_SUCCESS);
+		expect_same_bytes(found, from, COPY_MIN);
+	}
+	expect_cuda(cuMemFree(to));
+	free(found);
+	return NULL;
+}
+
+CASE(walks_to_two_gpus_outlive_a_writer_that_keeps_opening_the_files, ON_GPU | DOUBLE_ONLY)
+{
+	struct file *files[] = {file_create(WALKED), file_create(WALKED)};
+	pthread_barrier_t in_step;
+	struct walker first = {{map_closed(files[0]), map_closed(files[1])}, &in_step, 0};
+	struct walker second = {{first.mappings[0], first.mappings[1]}, &in_step, 1};
+	pthread_t threads[2];
+
+	await_next_tick();
+	pthread_barrier_init(&in_step, NULL, 2);
+	expect_equal(pthread_create(&threads[0], NULL, walk_files_in_turn, &first), 0);
+	expect_equal(pthread_create(&threads[1], NULL, walk_files_in_turn, &second), 0);
+	for (unsigned int i = 0; pthread_tryjoin_np(threads[0], NULL) == EBUSY; i++) {
+		int fd = open(files[i % 2]->path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+
+		close_fd(&fd);
+		usleep(20);
+	}
+	pthread_join(threads[1], NULL);
 }
