@@ -2,11 +2,11 @@
 #ifndef GDSFS_ENGINE_DEVICE_H
 #define GDSFS_ENGINE_DEVICE_H
 
+#include "engine/ahead.h"
 #include "engine/base/parse.h"
 #include "engine/base/threads.h"
 #include "engine/engine.h"
 #include "engine/job_resources.h"
-#include "engine/staging/ahead.h"
 
 struct device {
 	struct engine *engine;

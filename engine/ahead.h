@@ -5,8 +5,8 @@
  * The bytes are good while the file's size and times stay the same. That is certain only on some
  * filesystems, and only if nobody had the file open for writing when those were noted.
  */
-#ifndef GDSFS_STAGING_AHEAD_H
-#define GDSFS_STAGING_AHEAD_H
+#ifndef GDSFS_ENGINE_AHEAD_H
+#define GDSFS_ENGINE_AHEAD_H
 
 #include "engine/plan.h"
 #include "engine/staging/pool.h"

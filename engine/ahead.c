@@ -1,5 +1,5 @@
 /* Keeps staged blocks of one version of one file, and says how far to stage. */
-#include "engine/staging/ahead.h"
+#include "engine/ahead.h"
 
 #include "engine/base/writers.h"
 
