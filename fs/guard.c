@@ -11,6 +11,9 @@
 #include <sys/wait.h>
 
 #define DYING_NS NS_PER_S
+#define UNMOUNT_PATIENCE_NS (2 * NS_PER_S)
+#define DEATH_SIGNAL SIGUSR1
+#define UNMOUNT_SIGNAL SIGUSR2
 
 static bool has_exited(pid_t daemon)
 {
@@ -21,24 +24,39 @@ static bool has_exited(pid_t daemon)
 	return getppid() != daemon;
 }
 
+/* In a child, because the guard still needs the descriptor. */
+static void start_unmount(const struct mount *mount)
+{
+	if (fork() != 0)
+		return;
+	unmount_if_on_top(mount);
+	_exit(0);
+}
+
 /*
  * The signal comes when the daemon's main thread ends, whatever the others do. The guard keeps the
  * daemon's /dev/fuse, by which it can tell its own mount from a later one with the same number.
  */
 static _Noreturn void watch(const struct mount *mount, pid_t daemon)
 {
-	sigset_t death;
+	sigset_t signals;
 	siginfo_t info;
 
-	sigemptyset(&death);
-	sigaddset(&death, SIGUSR1);
-	sigprocmask(SIG_BLOCK, &death, NULL);
-	prctl(PR_SET_PDEATHSIG, SIGUSR1);
+	sigemptyset(&signals);
+	sigaddset(&signals, DEATH_SIGNAL);
+	sigaddset(&signals, UNMOUNT_SIGNAL);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	prctl(PR_SET_PDEATHSIG, DEATH_SIGNAL);
 	prctl(PR_SET_NAME, "gdsfs-guard");
 	setsid();
 	process_close_from(0, fuse_session_fd(mount->session));
-	while (getppid() == daemon && (sigwaitinfo(&death, &info) < 0 || info.si_pid != daemon))
-		continue;
+	while (getppid() == daemon) {
+		if (sigwaitinfo(&signals, &info) < 0 || info.si_pid != daemon)
+			continue;
+		if (info.si_signo == DEATH_SIGNAL)
+			break;
+		start_unmount(mount);
+	}
 	if (!has_exited(daemon))
 		abort_connection(mount);
 	_exit(0);
@@ -63,6 +81,20 @@ pid_t guard_start(const struct mount *mount)
 		continue;
 	close(fds[0]);
 	return guard;
+}
+
+bool guard_unmount(pid_t guard, const struct mount *mount)
+{
+	uint64_t deadline = now_ns() + UNMOUNT_PATIENCE_NS;
+
+	if (!mount->device || kill(guard, UNMOUNT_SIGNAL) < 0)
+		return false;
+	while (device_at(mount->mountpoint) == mount->device) {
+		if (now_ns() > deadline)
+			return false;
+		usleep(5000);
+	}
+	return true;
 }
 
 void guard_stop(pid_t guard)

@@ -12,5 +12,10 @@
 pid_t guard_start(const struct mount *mount);
 /* Takes a failure of guard_start too. */
 void guard_stop(pid_t guard);
+/*
+ * Has the guard call unmount_if_on_top, and returns whether that is done. libfuse closes the device
+ * to unmount, so in the daemon a late reply could go to whichever file takes its number.
+ */
+bool guard_unmount(pid_t guard, const struct mount *mount);
 
 #endif

@@ -152,7 +152,7 @@ static void wait_for_the_end(struct mount *mount, struct loop *loop)
 }
 
 /* Nothing can be freed under a thread that is stuck, and nobody answers the mount any more. */
-static void stop_serving(struct mount *mount, struct loop *loop)
+static void stop_serving(struct mount *mount, struct loop *loop, pid_t guard)
 {
 	bool stopped = transfers_stop(mount, STOP_PATIENCE_NS);
 	uint64_t deadline_ns = now_ns() + STOP_PATIENCE_NS;
@@ -167,12 +167,13 @@ static void stop_serving(struct mount *mount, struct loop *loop)
 		return;
 	log_event(mount->log, LOG_ERR, LOG_EVERYONE,
 		  "stopping with requests that the backing filesystem has not answered");
-	unmount_if_on_top(mount);
+	if (!guard_unmount(guard, mount))
+		unmount_if_on_top(mount);
 	_exit(EXIT_FAILURE);
 }
 
 /* `parent_fd` is -1 in the foreground. */
-static int serve(struct mount *mount, unsigned int max_threads, int parent_fd)
+static int serve(struct mount *mount, unsigned int max_threads, int parent_fd, pid_t guard)
 {
 	struct loop *loop = NULL;
 	int error = report(transfers_start(mount), "start the transfer service");
@@ -192,7 +193,7 @@ static int serve(struct mount *mount, unsigned int max_threads, int parent_fd)
 		wait_for_the_end(mount, loop);
 		tree_write_back(mount);
 	}
-	stop_serving(mount, loop);
+	stop_serving(mount, loop, guard);
 	calls_destroy(mount->calls);
 	transfers_destroy(mount);
 	return error;
@@ -229,7 +230,7 @@ static int run(struct mount *mount, bool foreground, int *lock)
 	}
 	if (!error)
 		error = serve(mount, clamp_u64(fd_limit / 16, SHARES_LIMIT_MIN, THREADS_LIMIT),
-			      parent_fd);
+			      parent_fd, guard);
 	tree_destroy(mount);
 	caller_release(&mount->rights->self);
 	guard_stop(guard);
