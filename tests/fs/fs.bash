@@ -71,5 +71,7 @@ consistency() {
 
 # The daemon takes the kernel for one that cannot map a file whose writes go past its cache.
 mount_as_on_old_kernel() {
+	[[ $(ldd "$BUILD/tests/fs-case") != *tsan* ]] ||
+		skip "ThreadSanitizer: it orders requests by the read that this replaces"
 	LD_PRELOAD=$BUILD/tests/doubles/old-fuse.so mount_gdsfs -o passthrough=no
 }
