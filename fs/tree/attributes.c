@@ -45,8 +45,13 @@ void tree_getattr(fuse_req_t request, fuse_ino_t inode, const struct fuse_file_i
 	struct operation_scope scope;
 	int error = scope_open(&scope, request, inode);
 
-	if (!error && info)
-		cache_await_drops(file_of(info)->inode);
+	if (!error && info) {
+		const struct open_file *file = file_of(info);
+
+		if (reads_by_cache(file))
+			tail_readers_note(&file->inode->tail_readers);
+		cache_await_drops(file->inode);
+	}
 	end_with_attributes(&scope, error, false);
 }
 

@@ -20,6 +20,8 @@ void cache_fill_ended_early(struct open_inode *inode, struct span span, uint64_t
 {
 	span.start += length;
 	cache_lower_size(inode->node, span.start);
+	tail_readers_note(&inode->tail_readers);
+	inode->tail_readers.fills++;
 	if (inode->mount->tree->read_only)
 		return;
 	pthread_mutex_lock(&inode->cache.lock);
@@ -98,9 +100,12 @@ int64_t backing_size(const struct open_inode *inode)
 static void grow(struct open_inode *inode, uint64_t known, uint64_t size)
 {
 	unsigned int truncations = inode->cache.truncations;
+	uint64_t fills = inode->tail_readers.fills;
 	int64_t current;
 
 	notify_drop(inode->mount, inode->node, (struct span){known, UINT64_MAX});
+	if (size > inode->node->known_size) /* or another thread has been quicker */
+		tail_readers_await(&inode->tail_readers, inode->mount, inode->node, fills);
 	pthread_mutex_lock(&inode->cache.resizing);
 	current = backing_size(inode);
 	if (current >= 0 && truncations == inode->cache.truncations) {

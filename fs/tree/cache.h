@@ -5,7 +5,8 @@
  *  - a write goes to the backing file, and drops the pages that it has outdated before it returns;
  *  - a page that is written back leaves alone the bytes that were outdated in it;
  *  - whatever reads the backing file first has the stores to those bytes written back;
- *  - the kernel learns of a larger size only once the page with the old end is dropped.
+ *  - the kernel learns of a larger size only once the page with the old end is dropped, and
+ *    its readers are done with it (tail_readers.h).
  *
  * change.h has the first two, and this file the others.
  */

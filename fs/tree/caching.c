@@ -34,6 +34,13 @@ static void count_writer(struct tree *tree, const struct open_file *file, int ch
 	pthread_mutex_unlock(&inode->cache.lock);
 }
 
+/* A writer that can read does not count: while it is open, the kernel caches no attributes. */
+static void count_reader(const struct open_file *file, int change)
+{
+	if (!is_writer(file) && reads_by_cache(file))
+		file->inode->tail_readers.files += (unsigned int)change;
+}
+
 /*
  * Writes go past the cache, as its rule asks. Before Linux 6.6 such a file cannot be mapped shared,
  * so there one that is open for reading too stays with the cache, unless it appends: the kernel
@@ -49,10 +56,7 @@ static bool goes_past_cache(const struct mount *mount, const struct open_file *f
 
 /* Call the next four with the inode's lock. */
 
-/*
- * A reader of the cache takes the last page first, and the size afterwards. If it is put off the
- * CPU in between, it can pair the zeros after the old end with a new size.
- */
+/* Appends would have to wait for a reader of the cache (tail_readers.h). */
 static bool may_grow(const struct open_inode *inode)
 {
 	const struct open_file *file;
@@ -101,6 +105,15 @@ static bool all_read_past_cache(const struct open_inode *inode)
 	return true;
 }
 
+/* Mappings and sendfile use the cache even if reads do not. It may have the last page already. */
+static void admit_reader(struct open_inode *inode)
+{
+	tail_readers_note(&inode->tail_readers);
+	if (inode->node->may_be_cached)
+		inode->tail_readers.fills++;
+	inode->node->may_be_cached = true;
+}
+
 static int join_inode(struct operation_scope *scope, struct open_file *file, bool append_only,
 		      struct fuse_file_info *info)
 {
@@ -123,7 +136,7 @@ static int join_inode(struct operation_scope *scope, struct open_file *file, boo
 		info->direct_io |= file->reads_past_cache;
 		if (inode->node->is_regular && !file->handle.passthrough &&
 		    (file->handle.flags & O_ACCMODE) != O_WRONLY)
-			inode->node->may_be_cached = true;
+			admit_reader(inode);
 		LIST_INSERT_HEAD(&inode->files, file, link);
 		guard_append_only(inode);
 	}
@@ -172,6 +185,7 @@ int caching_begin(struct operation_scope *scope, struct open_file *file,
 		return error;
 	file->is_mappable_writer = can_map_for_writing(file) && !file->handle.passthrough;
 	count_writer(mount->tree, file, 1);
+	count_reader(file, 1);
 	if (can_map_for_writing(file) && file->handle.passthrough)
 		node->may_be_mapped = true;
 	if (mount->tree->immutable) {
@@ -189,6 +203,7 @@ void caching_end(struct open_file *file)
 	struct open_inode *inode = file->inode;
 
 	count_writer(inode->mount->tree, file, -1);
+	count_reader(file, -1);
 	pthread_mutex_lock(&inode->lock);
 	LIST_REMOVE(file, link);
 	guard_append_only(inode);

@@ -249,6 +249,9 @@ void change_end_cached_write(struct cached_write *write)
 	uint64_t known = inode->node->known_size;
 	bool is_right;
 
+	/* The kernel has filled the last page, but a reader may hold one that was dropped. */
+	if (write->span.end > known)
+		tail_readers_await(&inode->tail_readers, inode->mount, inode->node, 0);
 	pthread_mutex_lock(&cache->lock);
 	is_right = span_is_empty(write->span) || pages_are_right(write, landed_elsewhere);
 	cache->fills++;

@@ -19,8 +19,9 @@ double name_seconds(const struct tree *tree, const struct node *parent)
 
 double attribute_seconds(const struct tree *tree, const struct node *node)
 {
-	/* A store changes them with no request; and a refusal needs one. */
-	if (node->mappable_writers || node->may_be_mapped || node->refused_users)
+	/* A store changes them with no request; and a refusal needs one, as does a follower. */
+	if (node->mappable_writers || node->may_be_mapped || node->refused_users ||
+	    tail_is_followed(node))
 		return 0;
 	/* Nothing but these attributes closes a directory whose names are cached. */
 	if (tree->is_shared && node->is_directory)

@@ -76,7 +76,8 @@ struct node {
 				       of it */
 	_Atomic bool may_be_mapped; /* for writing by kernel passthrough, which outlasts the file */
 	_Atomic bool has_set_id;    /* as last seen */
-	_Atomic uint64_t known_size; /* no cached page has an end of file below it */
+	_Atomic uint64_t known_size;	    /* no cached page has an end of file below it */
+	_Atomic uint64_t followed_until_ns; /* see tail_is_followed */
 	/* Hashes of the size and times. */
 	_Atomic uint64_t attributes_stamp; /* as last told to the kernel */
 	_Atomic uint64_t data_stamp;	   /* when its page cache was last known good, or 0 */

@@ -50,6 +50,11 @@ static inline bool is_writer(const struct open_file *file)
 	return (file->handle.flags & O_ACCMODE) != O_RDONLY;
 }
 
+static inline bool reads_by_cache(const struct open_file *file)
+{
+	return !file->handle.passthrough && !file->reads_past_cache;
+}
+
 static inline bool is_fresh_open(int flags)
 {
 	return (flags & GDSFS_OPEN_FRESH) == GDSFS_OPEN_FRESH;

@@ -19,6 +19,8 @@ static void add_inode(struct mount *mount, struct node *node)
 			  .lock = PTHREAD_MUTEX_INITIALIZER,
 			  .changed = PTHREAD_COND_INITIALIZER,
 			  .fills = node->may_be_cached},
+		.tail_readers = {.awaiting = PTHREAD_MUTEX_INITIALIZER,
+				 .lock = PTHREAD_MUTEX_INITIALIZER},
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	TAILQ_INIT(&inode->cache.changes);

@@ -4,6 +4,7 @@
 
 #include "fs/tree/nodes.h"
 #include "fs/tree/stale.h"
+#include "fs/tree/tail_readers.h"
 
 /* Of the mount's page cache, for cache.c and change.c. */
 struct cache_state {
@@ -32,6 +33,7 @@ struct open_inode {
 	_Atomic uint64_t closed_ns; /* of the latest close */
 	_Atomic bool refuses_fills; /* see guard_append_only */
 	struct cache_state cache;
+	struct tail_readers tail_readers;
 
 	pthread_mutex_t lock; /* guards all that follows */
 	LIST_HEAD(, open_file) files;

@@ -41,6 +41,31 @@ load fs
 	fs_case reader-of-growing-file
 }
 
+@test "a reader that opened first sees no zeros, however the file grows" {
+	mount_gdsfs -o passthrough=no
+	for way in appender new-appenders pwrite transfers; do
+		fs_case "follow-$way"
+	done
+}
+
+@test "it sees none with passthrough, or on an ordinary user's mount" {
+	mount_gdsfs
+	fs_case follow-appender
+	unmount_gdsfs
+	mount_gdsfs --as alice
+	fs_case follow-appender alice
+}
+
+@test "it sees none where writes go through the cache, as before Linux 6.6" {
+	mount_as_on_old_kernel
+	fs_case follow-appender
+	fs_case follow-pwrite
+}
+
+@test "RWF_APPEND overwrites neither other appends nor a finished transfer" {
+	on_both_paths fs_case appends-by-flag
+}
+
 @test "stat, seek, chmod and touch take nothing from a read into a mapping" {
 	on_both_paths fs_case looks-beside-read-into-mapping
 }

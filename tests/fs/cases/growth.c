@@ -1,0 +1,208 @@
+/*
+ * Cases in which a reader that opened a file first follows its end while it grows. An append must
+ * fall between two steps of one read, and few kernels put a reader off the CPU there. So a slow
+ * timer interrupt holds the reader up wherever it is, and the writer appends just then.
+ */
+#include "tests/fs/cases/cases.h"
+
+#include <inttypes.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/timerfd.h>
+
+#define LINE 50
+#define LINES_IN_FILE 8
+#define DURATION_NS (2 * NS_PER_S)
+/* Long enough for the reader to have the last page cached again. */
+#define TIMER_DELAY_NS (500 * NS_PER_US)
+/* Of epoll instances, and of the timer's descriptors in each. The interrupt visits every pair. */
+#define WATCHERS 128
+
+enum way {
+	BY_APPENDER,
+	BY_NEW_APPENDERS,
+	BY_PWRITE,
+	BY_TRANSFER
+};
+
+/* In shared memory. */
+struct progress {
+	_Atomic uint64_t size, wrong_reads;
+	_Atomic uint64_t interrupt_ns; /* set by the reader, and cleared after the append */
+};
+
+struct growth {
+	enum way way;
+	bool by_sendfile;
+	int timer, cpus[2];
+	struct progress *progress;
+};
+
+static int make_slow_timer(void)
+{
+	int timer = MUST(timerfd_create(CLOCK_MONOTONIC, 0)), copies[WATCHERS];
+
+	for (int i = 0; i < WATCHERS; i++)
+		copies[i] = MUST(dup(timer));
+	for (int i = 0; i < WATCHERS; i++) {
+		int watcher = MUST(epoll_create1(0));
+
+		for (int j = 0; j < WATCHERS; j++)
+			MUST(epoll_ctl(watcher, EPOLL_CTL_ADD, copies[j],
+				       &(struct epoll_event){.events = EPOLLIN}));
+	}
+	return timer;
+}
+
+static void choose_cpus(int cpus[2])
+{
+	cpu_set_t allowed;
+	int count = 0;
+
+	MUST(sched_getaffinity(0, sizeof(allowed), &allowed));
+	for (int cpu = 0; cpu < CPU_SETSIZE && count < 2; cpu++)
+		if (CPU_ISSET(cpu, &allowed))
+			cpus[count++] = cpu;
+	if (count < 2)
+		skip("needs two CPUs");
+}
+
+static void move_to(int cpu)
+{
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	CPU_SET(cpu, &set);
+	MUST(sched_setaffinity(0, sizeof(set), &set));
+}
+
+/* The interrupt comes on the CPU that sets the timer. */
+static void set_timer(const struct growth *growth)
+{
+	uint64_t due_ns = now_ns() + TIMER_DELAY_NS;
+
+	MUST(timerfd_settime(growth->timer, TFD_TIMER_ABSTIME,
+			     &(struct itimerspec){.it_value = timespec_of_ns(due_ns)}, NULL));
+	growth->progress->interrupt_ns = due_ns;
+}
+
+static _Noreturn void follow(const struct growth *growth, int fd)
+{
+	struct progress *progress = growth->progress;
+	char bytes[LINES_IN_FILE * LINE];
+	int ends[2];
+
+	MUST(pipe(ends));
+	move_to(growth->cpus[1]);
+	while (progress->size < sizeof(bytes)) {
+		ssize_t count;
+
+		if (growth->by_sendfile) {
+			CHECK(sendfile(ends[1], fd, &(off_t){0}, sizeof(bytes)) >= LINE);
+			count = read(ends[0], bytes, sizeof(bytes));
+		} else {
+			count = pread(fd, bytes, sizeof(bytes), 0);
+		}
+		CHECK(count >= LINE);
+		progress->wrong_reads += memchr(bytes, 0, (size_t)count) != NULL;
+		if (!progress->interrupt_ns)
+			set_timer(growth);
+	}
+	_exit(0);
+}
+
+static void add_lines(const struct growth *growth, int buffer, const char *line)
+{
+	struct progress *progress = growth->progress;
+	enum way way = growth->way;
+	int flags = way == BY_PWRITE ? O_RDWR : O_WRONLY | O_APPEND;
+	int fd = way == BY_NEW_APPENDERS ? -1 : MUST(open("file", flags));
+
+	while (progress->size < LINES_IN_FILE * LINE) {
+		while (!progress->interrupt_ns || now_ns() < progress->interrupt_ns)
+			continue;
+		if (way == BY_NEW_APPENDERS)
+			fd = MUST(open("file", flags));
+		CHECK((way == BY_TRANSFER ? transfer(fd, true, buffer, LINE, progress->size)
+					  : pwrite(fd, line, LINE, (off_t)progress->size)) == LINE);
+		if (way == BY_NEW_APPENDERS)
+			close_fd(&fd);
+		progress->size += LINE;
+		progress->interrupt_ns = 0;
+	}
+	close_fd(&fd);
+}
+
+/* The reader inherits its descriptor, and finds the first line cached. */
+static void grow_file(const struct growth *growth, int buffer, const char *line)
+{
+	pid_t reader;
+	int fd;
+
+	put(BEHIND("file"), line);
+	fd = MUST(open("file", O_RDONLY));
+	CHECK(fd_has_text(fd, line));
+	growth->progress->size = LINE;
+	growth->progress->interrupt_ns = 0;
+	reader = spawn();
+	if (!reader)
+		follow(growth, fd);
+	add_lines(growth, buffer, line);
+	reap(reader);
+	MUST(close(fd));
+	MUST(unlink("file"));
+}
+
+static void follow_growth(enum way way, bool by_sendfile)
+{
+	struct growth growth = {.way = way, .by_sendfile = by_sendfile};
+	uint64_t end_ns = now_ns() + DURATION_NS, appends = 0;
+	char *line;
+	int buffer = host_buffer(LINE + 1, &line);
+
+	memset(line, 'x', LINE);
+	choose_cpus(growth.cpus);
+	move_to(growth.cpus[0]);
+	growth.timer = make_slow_timer();
+	growth.progress = mmap(NULL, sizeof(*growth.progress), PROT_READ | PROT_WRITE,
+			       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	CHECK(growth.progress != MAP_FAILED);
+	do {
+		grow_file(&growth, buffer, line);
+		appends += LINES_IN_FILE - 1;
+	} while (now_ns() < end_ns);
+	fprintf(stderr, "%" PRIu64 " reads had zeros, in %" PRIu64 " appends\n",
+		(uint64_t)growth.progress->wrong_reads, appends);
+	CHECK(!growth.progress->wrong_reads);
+}
+
+static void follow_appender(void)
+{
+	follow_growth(BY_APPENDER, false);
+}
+
+static void follow_new_appenders(void)
+{
+	follow_growth(BY_NEW_APPENDERS, false);
+}
+
+/* Beside such a writer a read spends its time on asking for the size, which sendfile does not. */
+static void follow_pwrite(void)
+{
+	follow_growth(BY_PWRITE, true);
+}
+
+static void follow_transfers(void)
+{
+	follow_growth(BY_TRANSFER, false);
+}
+
+const struct fs_case growth_cases[] = {
+	{"follow-appender", follow_appender},
+	{"follow-new-appenders", follow_new_appenders},
+	{"follow-pwrite", follow_pwrite},
+	{"follow-transfers", follow_transfers},
+	{0},
+};
