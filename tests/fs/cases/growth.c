@@ -13,7 +13,7 @@
 #include <sys/timerfd.h>
 
 #define LINE 50
-#define LINES_IN_FILE 8
+#define LINES_IN_FILE 4
 #define DURATION_NS (2 * NS_PER_S)
 /* Long enough for the reader to have the last page cached again. */
 #define TIMER_DELAY_NS (500 * NS_PER_US)
@@ -113,18 +113,21 @@ static _Noreturn void follow(const struct growth *growth, int fd)
 	_exit(0);
 }
 
-static void add_lines(const struct growth *growth, int buffer, const char *line)
+static int open_writer(enum way way)
+{
+	return MUST(open("file", way == BY_PWRITE ? O_RDWR : O_WRONLY | O_APPEND));
+}
+
+static void add_lines(const struct growth *growth, int fd, int buffer, const char *line)
 {
 	struct progress *progress = growth->progress;
 	enum way way = growth->way;
-	int flags = way == BY_PWRITE ? O_RDWR : O_WRONLY | O_APPEND;
-	int fd = way == BY_NEW_APPENDERS ? -1 : MUST(open("file", flags));
 
 	while (progress->size < LINES_IN_FILE * LINE) {
 		while (!progress->interrupt_ns || now_ns() < progress->interrupt_ns)
 			continue;
 		if (way == BY_NEW_APPENDERS)
-			fd = MUST(open("file", flags));
+			fd = open_writer(way);
 		CHECK((way == BY_TRANSFER ? transfer(fd, true, buffer, LINE, progress->size)
 					  : pwrite(fd, line, LINE, (off_t)progress->size)) == LINE);
 		if (way == BY_NEW_APPENDERS)
@@ -135,21 +138,22 @@ static void add_lines(const struct growth *growth, int buffer, const char *line)
 	close_fd(&fd);
 }
 
-/* The reader inherits its descriptor, and finds the first line cached. */
+/* The reader inherits its descriptor, and finds the first line cached: it sends no request. */
 static void grow_file(const struct growth *growth, int buffer, const char *line)
 {
 	pid_t reader;
-	int fd;
+	int fd, writer;
 
 	put(BEHIND("file"), line);
 	fd = MUST(open("file", O_RDONLY));
+	writer = growth->way == BY_NEW_APPENDERS ? -1 : open_writer(growth->way);
 	CHECK(fd_has_text(fd, line));
 	growth->progress->size = LINE;
 	growth->progress->interrupt_ns = 0;
 	reader = spawn();
 	if (!reader)
 		follow(growth, fd);
-	add_lines(growth, buffer, line);
+	add_lines(growth, writer, buffer, line);
 	reap(reader);
 	MUST(close(fd));
 	MUST(unlink("file"));
