@@ -106,6 +106,10 @@ static void grow(struct open_inode *inode, uint64_t known, uint64_t size)
 	notify_drop(inode->mount, inode->node, (struct span){known, UINT64_MAX});
 	if (size > inode->node->known_size) /* or another thread has been quicker */
 		tail_readers_await(&inode->tail_readers, inode->mount, inode->node, fills);
+	/* The page may be back by now, and a write-back zeroes it after the kernel's end of file.
+	 */
+	if (inode->node->mappable_writers)
+		notify_drop(inode->mount, inode->node, (struct span){known, UINT64_MAX});
 	pthread_mutex_lock(&inode->cache.resizing);
 	current = backing_size(inode);
 	if (current >= 0 && truncations == inode->cache.truncations) {
