@@ -29,6 +29,15 @@ void cache_fill_ended_early(struct open_inode *inode, struct span span, uint64_t
 	pthread_mutex_unlock(&inode->cache.lock);
 }
 
+void cache_note_write_back(struct open_inode *inode, uint64_t end)
+{
+	if (end < inode->node->known_size)
+		return;
+	pthread_mutex_lock(&inode->cache.lock);
+	stale_add(&inode->cache.stale, (struct span){end, align_up(end, page_size())}, now_ns());
+	pthread_mutex_unlock(&inode->cache.lock);
+}
+
 bool cache_may_hold_stores(struct mount *mount, struct node *node)
 {
 	struct open_inode *inode = node->mappable_writers ? open_inode_find(mount, node) : NULL;
@@ -93,34 +102,46 @@ int64_t backing_size(const struct open_inode *inode)
 	return (int64_t)st.stx_size;
 }
 
+/* Returns the size that the kernel now has at least, or 0 if a truncation has come between. */
+static uint64_t raise_size(struct open_inode *inode, uint64_t size, unsigned int truncations)
+{
+	int64_t current;
+
+	pthread_mutex_lock(&inode->cache.resizing);
+	current = backing_size(inode);
+	if (current < 0 || truncations != inode->cache.truncations)
+		current = 0;
+	size = min_u64(size, (uint64_t)current);
+	notify_size(inode->mount, inode->node, size);
+	pthread_mutex_unlock(&inode->cache.resizing);
+	return size;
+}
+
 /*
  * The kernel must not learn of the size from the reply. Some time after one that changes the size,
- * it zeroes the rest of the last page, whatever has been appended by then.
+ * it zeroes the rest of the last page, whatever has been appended by then. So does a write-back
+ * before the raise, if the page has come back: hence the further drops beside a mapping.
  */
 static void grow(struct open_inode *inode, uint64_t known, uint64_t size)
 {
 	unsigned int truncations = inode->cache.truncations;
 	uint64_t fills = inode->tail_readers.fills;
-	int64_t current;
+	struct span added = {known, UINT64_MAX};
+	struct node *node = inode->node;
 
-	notify_drop(inode->mount, inode->node, (struct span){known, UINT64_MAX});
-	if (size > inode->node->known_size) /* or another thread has been quicker */
-		tail_readers_await(&inode->tail_readers, inode->mount, inode->node, fills);
-	/* The page may be back by now, and a write-back zeroes it after the kernel's end of file.
-	 */
-	if (inode->node->mappable_writers)
-		notify_drop(inode->mount, inode->node, (struct span){known, UINT64_MAX});
+	notify_drop(inode->mount, node, added);
+	if (size > node->known_size) /* or another thread has been quicker */
+		tail_readers_await(&inode->tail_readers, inode->mount, node, fills);
+	if (cache_may_hold_stores(inode->mount, node))
+		notify_drop(inode->mount, node, added);
+	size = raise_size(inode, size, truncations);
+	/* Below one page, the empty one that notify_size leaves is the last. */
+	if (size < page_size() || cache_may_hold_stores(inode->mount, node))
+		notify_drop(inode->mount, node, added);
 	pthread_mutex_lock(&inode->cache.resizing);
-	current = backing_size(inode);
-	if (current >= 0 && truncations == inode->cache.truncations) {
-		size = min_u64(size, (uint64_t)current);
-		notify_size(inode->mount, inode->node, size);
-		atomic_compare_exchange_strong(&inode->node->known_size, &known, size);
-	}
+	if (size && truncations == inode->cache.truncations)
+		atomic_compare_exchange_strong(&node->known_size, &known, size);
 	pthread_mutex_unlock(&inode->cache.resizing);
-	/* Here the empty page that notify_size leaves is the last. */
-	if (size < page_size())
-		notify_drop(inode->mount, inode->node, (struct span){0, size});
 }
 
 void cache_admit_size(struct mount *mount, struct node *node, uint64_t size)

@@ -19,6 +19,9 @@
 /* Call it before the reply to a read for the cache, if the file has ended after `length` bytes. */
 void cache_fill_ended_early(struct open_inode *inode, struct span span, uint64_t length);
 
+/* One that ends inside a page has zeroed the rest of that, which must never be written back. */
+void cache_note_write_back(struct open_inode *inode, uint64_t end);
+
 /* Whether the backing file may have a hole where a mapping has data. */
 bool cache_may_hold_stores(struct mount *mount, struct node *node);
 /*

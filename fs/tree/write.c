@@ -149,6 +149,8 @@ static ssize_t write_back(const struct writing *writing)
 	if (result)
 		return result;
 	result = backing_size(change.inode);
+	if (result > (int64_t)rest.end)
+		cache_note_write_back(change.inode, rest.end);
 	rest.end = min_u64(rest.end, (uint64_t)result);
 	while (result >= 0 && !span_is_empty(part = change_next_stores(&change, rest))) {
 		result = write_as_opener(writing, part);
