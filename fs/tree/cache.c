@@ -29,6 +29,15 @@ void cache_fill_ended_early(struct open_inode *inode, struct span span, uint64_t
 	pthread_mutex_unlock(&inode->cache.lock);
 }
 
+void cache_outdate_unraised(struct open_inode *inode, struct span filled)
+{
+	uint64_t end = max_u64(inode->node->known_size, inode->cache.raised_size);
+	struct span rest = {end, align_up(end, page_size())};
+
+	if (inode->cache.raises && spans_overlap(filled, rest))
+		stale_add(&inode->cache.stale, rest, now_ns());
+}
+
 void cache_note_write_back(struct open_inode *inode, uint64_t end)
 {
 	if (end < inode->node->known_size)
@@ -113,30 +122,47 @@ static uint64_t raise_size(struct open_inode *inode, uint64_t size, unsigned int
 		current = 0;
 	size = min_u64(size, (uint64_t)current);
 	notify_size(inode->mount, inode->node, size);
+	if (size)
+		inode->cache.raised_size =
+			clamp_u64(inode->cache.raised_size, size, (uint64_t)current);
 	pthread_mutex_unlock(&inode->cache.resizing);
 	return size;
+}
+
+/* Returns the count of fills. */
+static uint64_t count_raise(struct cache_state *cache, int change)
+{
+	uint64_t fills;
+
+	pthread_mutex_lock(&cache->lock);
+	cache->raises += (unsigned int)change;
+	fills = cache->fills;
+	pthread_mutex_unlock(&cache->lock);
+	return fills;
 }
 
 /*
  * The kernel must not learn of the size from the reply. Some time after one that changes the size,
  * it zeroes the rest of the last page, whatever has been appended by then. So does a write-back
- * before the raise, if the page has come back: hence the further drops beside a mapping.
+ * before the raise, if the page has come back: hence the further drops after any fill.
  */
 static void grow(struct open_inode *inode, uint64_t known, uint64_t size)
 {
 	unsigned int truncations = inode->cache.truncations;
-	uint64_t fills = inode->tail_readers.fills;
+	uint64_t tail_fills = inode->tail_readers.fills, before, fills;
 	struct span added = {known, UINT64_MAX};
 	struct node *node = inode->node;
 
+	before = count_raise(&inode->cache, 0);
 	notify_drop(inode->mount, node, added);
 	if (size > node->known_size) /* or another thread has been quicker */
-		tail_readers_await(&inode->tail_readers, inode->mount, node, fills);
-	if (cache_may_hold_stores(inode->mount, node))
+		tail_readers_await(&inode->tail_readers, inode->mount, node, tail_fills);
+	fills = count_raise(&inode->cache, 1);
+	if (fills != before)
 		notify_drop(inode->mount, node, added);
 	size = raise_size(inode, size, truncations);
 	/* Below one page, the empty one that notify_size leaves is the last. */
-	if (size < page_size() || cache_may_hold_stores(inode->mount, node))
+	if (count_raise(&inode->cache, -1) != fills || size < page_size())
 		notify_drop(inode->mount, node, added);
 	pthread_mutex_lock(&inode->cache.resizing);
 	if (size && truncations == inode->cache.truncations)
@@ -157,6 +183,15 @@ void cache_admit_size(struct mount *mount, struct node *node, uint64_t size)
 		await_memory();
 	grow(inode, known, size);
 	open_inode_put(inode);
+}
+
+void cache_catch_up_size(struct open_inode *inode)
+{
+	int64_t size =
+		inode->node->writers > 1 && !inode->cache.raised_size ? backing_size(inode) : 0;
+
+	if (size > 0)
+		grow(inode, inode->node->known_size, (uint64_t)size);
 }
 
 void cache_await_drops(struct open_inode *inode)

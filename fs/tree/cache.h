@@ -19,7 +19,13 @@
 /* Call it before the reply to a read for the cache, if the file has ended after `length` bytes. */
 void cache_fill_ended_early(struct open_inode *inode, struct span span, uint64_t length);
 
-/* One that ends inside a page has zeroed the rest of that, which must never be written back. */
+/*
+ * Call it with the cache's lock, for a fill. While the size is being raised, a write-back can zero
+ * the page after the old end, and yet be sent up to the new one. So those bytes count as outdated.
+ */
+void cache_outdate_unraised(struct open_inode *inode, struct span filled);
+/* A write-back that ends inside a page has zeroed the rest of that, which must never be written
+ * back. */
 void cache_note_write_back(struct open_inode *inode, uint64_t end);
 
 /* Whether the backing file may have a hole where a mapping has data. */
@@ -37,6 +43,11 @@ void cache_flush(struct mount *mount, struct node *node, struct span span);
 /* Call it with a size of the backing file, before the kernel is told of that. The thread must be a
  * user of the node. */
 void cache_admit_size(struct mount *mount, struct node *node, uint64_t size);
+/*
+ * Call it at the open of a file that may be mapped for writing. A write from when nothing could be
+ * cached has left the raise to its reply, which the kernel may not have acted on yet.
+ */
+void cache_catch_up_size(struct open_inode *inode);
 /* Call it before a read that the cache may serve: waits for what writes have yet to drop. */
 void cache_await_drops(struct open_inode *inode);
 

@@ -186,6 +186,8 @@ int caching_begin(struct operation_scope *scope, struct open_file *file,
 	file->is_mappable_writer = can_map_for_writing(file) && !file->handle.passthrough;
 	count_writer(mount->tree, file, 1);
 	count_reader(file, 1);
+	if (file->is_mappable_writer)
+		cache_catch_up_size(file->inode);
 	if (can_map_for_writing(file) && file->handle.passthrough)
 		node->may_be_mapped = true;
 	if (mount->tree->immutable) {

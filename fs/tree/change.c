@@ -282,6 +282,7 @@ void change_note_fill(struct open_inode *inode, struct span span)
 	cache_hint_stores(inode);
 	cache->filled = span_join(cache->filled, span);
 	stale_remove(&cache->stale, span);
+	cache_outdate_unraised(inode, span);
 	TAILQ_FOREACH(change, &cache->changes, link)
 		stale_add(&cache->stale, change->exposed, now_ns());
 	pthread_mutex_unlock(&cache->lock);
@@ -351,6 +352,7 @@ int change_size(struct mount *mount, struct node *node, uint64_t size,
 	expose_transfers(change.inode, min_u64(size, size_or_zero(change.inode)));
 	error = truncate(argument);
 	change.inode->cache.truncations++;
+	change.inode->cache.raised_size = 0;
 	if (!error)
 		cache_lower_size(node, size);
 	if (is_alone)

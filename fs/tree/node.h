@@ -57,7 +57,6 @@ struct node {
 	uint16_t moves;	     /* and how many have ended, modulo its range */
 	uint32_t users;	     /* of the descriptor */
 	uint32_t holds;	     /* by children, by calls, and by threads that work outside the lock */
-	uint32_t writers;    /* files that are open for writing */
 	uint64_t lookups;    /* that the kernel has yet to forget */
 	struct node *parent; /* NULL for the root, and once the name is removed */
 	char *name;
@@ -68,6 +67,7 @@ struct node {
 	TAILQ_ENTRY(node) idle_link;
 	UT_hash_handle hh;
 
+	_Atomic uint32_t writers; /* files that are open for writing */
 	/* Open files through whose mappings the mount's cache may hold stores. */
 	_Atomic uint32_t mappable_writers;
 	uint16_t edits, edits_awaited;	/* of change.c, under the lock of the open inode's cache */

@@ -10,7 +10,8 @@
 struct cache_state {
 	pthread_mutex_t resizing; /* keeps a truncation apart from telling the kernel of a size */
 	_Atomic unsigned int truncations;
-	pthread_mutex_t lock; /* guards all that follows */
+	_Atomic uint64_t raised_size; /* the most that the kernel has been told, since those */
+	pthread_mutex_t lock;	      /* guards all that follows */
 	pthread_cond_t changed;
 	TAILQ_HEAD(, change) changes; /* in the order of their start */
 	struct stale_set stale;
@@ -18,6 +19,7 @@ struct cache_state {
 	uint64_t fills;	    /* how often pages have entered the cache */
 	uint64_t flushed_fills;	 /* their number when the whole file was last written back */
 	bool hints_stores;	 /* it is counted in the mount's hints */
+	unsigned int raises;	 /* of the size, that are between their last drop and their end */
 	unsigned int late_drops; /* of cached writes that may have been answered already */
 };
 

@@ -62,6 +62,10 @@ load fs
 	fs_case follow-pwrite
 }
 
+@test "appends beside stores to the last page, and their write-backs, lose no byte" {
+	on_both_paths fs_case append-beside-stores
+}
+
 @test "RWF_APPEND overwrites neither other appends nor a finished transfer" {
 	on_both_paths fs_case appends-by-flag
 }

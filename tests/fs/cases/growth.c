@@ -19,6 +19,8 @@
 #define TIMER_DELAY_NS (500 * NS_PER_US)
 /* Of epoll instances, and of the timer's descriptors in each. The interrupt visits every pair. */
 #define WATCHERS 128
+#define STAMPED_LINES UINT64_C(3000)
+#define STAMPERS 2
 
 enum way {
 	BY_APPENDER,
@@ -203,10 +205,58 @@ static void follow_transfers(void)
 	follow_growth(BY_TRANSFER, false);
 }
 
+/* Stores a count to one byte of the newest line, and has that written back at once. */
+static _Noreturn void stamp_lines(struct progress *progress, unsigned char *stamps, int column)
+{
+	int fd = MUST(open("file", O_RDWR));
+	unsigned char *bytes =
+		mmap(NULL, STAMPED_LINES * LINE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+	CHECK(bytes != MAP_FAILED);
+	for (uint64_t size; (size = progress->size) < STAMPED_LINES * LINE;) {
+		uint64_t at = size - LINE + (uint64_t)column;
+
+		bytes[at] = ++stamps[at];
+		MUST(sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE));
+	}
+	MUST(fsync(fd));
+	_exit(0);
+}
+
+static void append_beside_stores(void)
+{
+	struct {
+		struct progress progress;
+		unsigned char expected[STAMPED_LINES * LINE];
+	} *shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
+			 -1, 0);
+	static unsigned char found[STAMPED_LINES * LINE];
+	int fd = MUST(open("file", O_WRONLY | O_APPEND | O_CREAT, 0600));
+	pid_t stampers[STAMPERS];
+
+	CHECK(shared != MAP_FAILED);
+	memset(shared->expected, 'x', sizeof(shared->expected));
+	for (uint64_t size = 0; size < sizeof(found); size += LINE) {
+		CHECK(write(fd, shared->expected + size, LINE) == LINE);
+		shared->progress.size = size + LINE;
+		for (int i = 0; !size && i < STAMPERS; i++)
+			if (!(stampers[i] = spawn()))
+				stamp_lines(&shared->progress, shared->expected, i);
+	}
+	for (int i = 0; i < STAMPERS; i++)
+		reap(stampers[i]);
+	CHECK(pread(MUST(open(BEHIND("file"), O_RDONLY)), found, sizeof(found), 0) ==
+	      sizeof(found));
+	for (size_t at = 0; at < sizeof(found); at++)
+		if (found[at] != shared->expected[at])
+			fprintf(stderr, "byte %zu of line %zu is %d, not %d\n", at % LINE,
+				at / LINE, found[at], shared->expected[at]);
+	CHECK(memcmp(found, shared->expected, sizeof(found)) == 0);
+	MUST(unlink("file"));
+}
+
 const struct fs_case growth_cases[] = {
-	{"follow-appender", follow_appender},
-	{"follow-new-appenders", follow_new_appenders},
-	{"follow-pwrite", follow_pwrite},
-	{"follow-transfers", follow_transfers},
-	{0},
+	{"append-beside-stores", append_beside_stores}, {"follow-appender", follow_appender},
+	{"follow-new-appenders", follow_new_appenders}, {"follow-pwrite", follow_pwrite},
+	{"follow-transfers", follow_transfers},		{0},
 };
