@@ -47,6 +47,7 @@ struct call {
 	uint64_t inodes[2];  /* held; 0 where there is none */
 	uint64_t handles[2]; /* of open files; likewise */
 	bool is_write_back;
+	bool is_direct_append;
 	enum root_query root_query;
 	uint64_t arrived_ns;
 	uint64_t doomed_ns; /* since when the watchdog has seen its caller dying, or 0 */

@@ -292,6 +292,15 @@ static void leave_waiting(struct call *call, const struct fuse_in_header *header
 		send_answer(calls, header->unique, 0, NULL, 0);
 }
 
+/* Later parts of a direct append wait for one that they have overtaken, so it must not queue. */
+static void rank_direct_append(struct calls *calls, struct call *call)
+{
+	if (call->unique < calls->latest_direct_append)
+		call->errand.ticket.rank = RANK_PAGE_WAIT;
+	else
+		calls->latest_direct_append = call->unique;
+}
+
 void calls_take(struct calls *calls, const struct fuse_buf *request)
 {
 	const struct fuse_in_header *header = request->mem;
@@ -307,6 +316,8 @@ void calls_take(struct calls *calls, const struct fuse_buf *request)
 	}
 	call = call_create(calls, request->mem);
 	pthread_mutex_lock(&calls->lock);
+	if (call->is_direct_append)
+		rank_direct_append(calls, call);
 	if (must_be_postponed(calls, call))
 		call->state = CALL_POSTPONED;
 	else

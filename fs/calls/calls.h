@@ -24,6 +24,7 @@ struct calls {
 	pthread_cond_t wake;	 /* of the watchdog */
 	pthread_cond_t progress; /* an echo has come, or a write-back has ended */
 	uint64_t echoes_asked, latest_echo;
+	uint64_t latest_direct_append; /* the highest of their ids */
 	LIST_HEAD(, call) list;
 	struct shares shares;
 	unsigned int abandoned; /* calls on the list */

@@ -29,6 +29,14 @@ struct open_file {
 	bool maps_append_only;	 /* it could map an append-only file for writing */
 	_Atomic bool fd_appends; /* handle.fd has O_APPEND */
 
+	/* Of direct_appends.c, under the lock of the inode's cache. */
+	struct direct_appends {
+		bool is_running;
+		int error;	       /* of the last request */
+		uint64_t end;	       /* likewise, as the kernel counts */
+		uint64_t begun, ended; /* counts of requests */
+	} direct_appends;
+
 	/* Guarded by the inode's lock. */
 	LIST_ENTRY(open_file) link;
 	bool has_flock;

@@ -1,5 +1,6 @@
 /* Changes the data of open files that the kernel does not pass through itself. */
 #include "fs/tree/change.h"
+#include "fs/tree/direct_appends.h"
 #include "fs/tree/open.h"
 #include "fs/tree/operations.h"
 
@@ -122,6 +123,16 @@ static ssize_t write_past_cache(const struct writing *writing)
 	return result;
 }
 
+static ssize_t append_directly(const struct writing *writing)
+{
+	ssize_t result = direct_append_begin(writing->file, writing->span.start);
+
+	if (!result)
+		result = write_past_cache(writing);
+	direct_append_end(writing->file, writing->span, result);
+	return result;
+}
+
 static ssize_t write_through_cache(const struct writing *writing)
 {
 	struct cached_write *write = malloc(sizeof(*write));
@@ -189,6 +200,8 @@ void tree_write(fuse_req_t request, const void *data, size_t size, off_t offset,
 		result = write_back(&writing);
 	else if (call_current()->uses_cache)
 		result = write_through_cache(&writing);
+	else if (call_current()->is_direct_append)
+		result = append_directly(&writing);
 	else
 		result = write_past_cache(&writing);
 	/* Before a write that goes past its cache, the kernel does not clear the bits itself. */
