@@ -50,13 +50,6 @@ struct node {
 	struct file_load load;	    /* guarded by the lock of the calls */
 
 	/* Guarded by the table's lock. */
-	uint8_t keep;	     /* enum keep. It changes only while there are users. */
-	bool name_cached;    /* the kernel was allowed to cache the name */
-	int fd;		     /* O_PATH, or -1. It stays as it is while there are users. */
-	uint16_t moving;     /* renames and removals under way */
-	uint16_t moves;	     /* and how many have ended, modulo its range */
-	uint32_t users;	     /* of the descriptor */
-	uint32_t holds;	     /* by children, by calls, and by threads that work outside the lock */
 	uint64_t lookups;    /* that the kernel has yet to forget */
 	struct node *parent; /* NULL for the root, and once the name is removed */
 	char *name;
@@ -66,6 +59,13 @@ struct node {
 	struct open_inode *opened;
 	TAILQ_ENTRY(node) idle_link;
 	UT_hash_handle hh;
+	uint8_t keep;	  /* enum keep. It changes only while there are users. */
+	bool name_cached; /* the kernel was allowed to cache the name */
+	int fd;		  /* O_PATH, or -1. It stays as it is while there are users. */
+	uint16_t moving;  /* renames and removals under way */
+	uint16_t moves;	  /* and how many have ended, modulo its range */
+	uint32_t users;	  /* of the descriptor */
+	uint32_t holds;	  /* by children, by calls, and by threads that work outside the lock */
 
 	_Atomic uint32_t writers; /* files that are open for writing */
 	/* Open files through whose mappings the mount's cache may hold stores. */
@@ -82,6 +82,8 @@ struct node {
 	_Atomic uint64_t attributes_stamp; /* as last told to the kernel */
 	_Atomic uint64_t data_stamp;	   /* when its page cache was last known good, or 0 */
 };
+
+_Static_assert(sizeof(struct node) <= 232, "a file must take under 300 bytes with its name");
 
 /* The node of a directory. The table's lock guards the rest. */
 struct folder {
