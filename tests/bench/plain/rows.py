@@ -202,7 +202,8 @@ def _walk_million(bench, root, user):
                 sizes.append(resident_mib(process.pid))
             return seconds, sizes
         finally:
-            os.kill(process.pid, signal.SIGTERM)
+            if process.running():
+                os.kill(process.pid, signal.SIGTERM)
             process.close(grace=60)
 
 
