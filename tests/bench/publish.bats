@@ -53,6 +53,13 @@ write_run() {
 		"2002-01-01 2000-01-01"
 }
 
+@test "a headline says which of a row's comparisons it shows" {
+	write_run a.json 2001-01-01 llama-cpp s '{"gdsfs run": 1, "without": 4}' \
+		'.rows[0].comparisons |= [.[0], .[0] + {title: "twice"}]'
+	publish a.json
+	grep -Fx '| Title of llama-cpp: once | 1 s | 4 s |' README.md
+}
+
 @test "a peer's win is named, by rate or by time, and against gdsfs's worst variant" {
 	write_run a.json 2001-01-01 small GB/s '{"gdsfs, a": 4, "gdsfs, b": 8, "peer": 5, "fio": 9}'
 	write_run b.json 2001-01-01 latency µs '{"gdsfs": 15, "quick": 10, "slow": 20}'

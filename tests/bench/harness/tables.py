@@ -168,6 +168,7 @@ def headline(rows):
         contest = contests(row)[0]
         without = contest.peers.get("without")
         without = "" if without is None else f"{number(without)} {contest.unit}"
-        lines.append([title_of(row), contest.our_range(), without])
+        case = f": {contest.title}" if len(row["comparisons"]) > 1 else ""
+        lines.append([title_of(row) + case, contest.our_range(), without])
     gpus = " or ".join(dict.fromkeys(row["machine"]["gpu"] for row in chosen))
     return _table([f"On an {gpus}", "Under `gdsfs run`", "Without"], lines)
