@@ -4,7 +4,7 @@ import textwrap
 from html import escape
 
 from .report import number
-from .tables import COST_UNITS, NOTHING, Contest, is_limit, title_of
+from .tables import COST_UNITS, NOTHING, Contest, heading_of, is_limit
 
 PANELS_MAX = 10
 OURS, PEER, LIMIT = "#1f6feb", "#8c959f", "#d0d7de"
@@ -29,9 +29,7 @@ def _panel(row, comparison):
     """A list of elements, each a line high."""
     figures, unit = comparison["figures"], comparison["unit"]
     scale = BAR_WIDTH / max(figure["high"] for figure in figures.values())
-    title = title_of(row).replace("`", "")
-    if len(row["comparisons"]) > 1:
-        title += f": {comparison['title']}"
+    title = heading_of(row, comparison["title"]).replace("`", "")
     title += f" ({unit}, less is better)" if unit in COST_UNITS else f" ({unit})"
     heading = [
         f'<text x="14" y="{(index + 1) * LINE + 8}" font-weight="bold">{escape(text)}</text>'

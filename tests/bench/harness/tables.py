@@ -108,6 +108,11 @@ def title_of(row):
     return row["title"] + scaled
 
 
+def heading_of(row, comparison_title):
+    """For one comparison that is shown without the row's others."""
+    return title_of(row) + (f": {comparison_title}" if len(row["comparisons"]) > 1 else "")
+
+
 def _host(row):
     found = row["machine"]
     gpu = f"{found['gpu']}, driver {found['driver']}" if found["gpu"] else "No GPU"
@@ -168,7 +173,6 @@ def headline(rows):
         contest = contests(row)[0]
         without = contest.peers.get("without")
         without = "" if without is None else f"{number(without)} {contest.unit}"
-        case = f": {contest.title}" if len(row["comparisons"]) > 1 else ""
-        lines.append([title_of(row) + case, contest.our_range(), without])
+        lines.append([heading_of(row, contest.title), contest.our_range(), without])
     gpus = " or ".join(dict.fromkeys(row["machine"]["gpu"] for row in chosen))
     return _table([f"On an {gpus}", "Under `gdsfs run`", "Without"], lines)
