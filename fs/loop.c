@@ -144,9 +144,12 @@ static int receive(struct fuse_session *session, struct fuse_buf *buffer)
 {
 	int result;
 
+	intake_begin();
 	mask_wake_signal(SIG_UNBLOCK);
 	result = fuse_session_receive_buf(session, buffer);
 	mask_wake_signal(SIG_BLOCK);
+	if (result <= 0)
+		intake_end();
 	return result;
 }
 
@@ -202,6 +205,7 @@ static void *serve(void *argument)
 	struct loop *loop = server->loop;
 	struct fuse_buf buffer = {0};
 
+	intake_join(&loop->calls->intake);
 	while (!server->dismissed) {
 		int result = receive(loop->session, &buffer);
 
@@ -214,6 +218,7 @@ static void *serve(void *argument)
 			break;
 		}
 	}
+	intake_leave(&loop->calls->intake);
 	free(buffer.mem);
 	return NULL;
 }

@@ -335,9 +335,15 @@ static void drop_inode(struct mount *mount, fuse_ino_t inode)
 		tree_drop(mount, inode);
 }
 
+static bool is_next_append(struct mount *mount, fuse_ino_t inode, uint64_t offset)
+{
+	return is_virtual(inode) || tree_is_next_append(mount, inode, offset);
+}
+
 const struct call_hooks mount_hooks = {
 	.hold = hold_inode,
 	.drop = drop_inode,
+	.is_next_append = is_next_append,
 	.recall_root = tree_recall_root,
 };
 

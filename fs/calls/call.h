@@ -26,6 +26,11 @@ enum root_query {
 	ROOT_QUERY_ACL,
 };
 
+enum writes {
+	WRITE_BACKS,
+	OTHER_WRITES,
+};
+
 struct call {
 	/* Fixed. */
 	uid_t uid;
@@ -47,7 +52,8 @@ struct call {
 	uint64_t inodes[2];  /* held; 0 where there is none */
 	uint64_t handles[2]; /* of open files; likewise */
 	bool is_write_back;
-	bool is_direct_append;
+	bool is_append;		/* past the cache */
+	uint64_t append_offset; /* as the kernel counts */
 	enum root_query root_query;
 	uint64_t arrived_ns;
 	uint64_t doomed_ns; /* since when the watchdog has seen its caller dying, or 0 */
@@ -55,7 +61,8 @@ struct call {
 
 	/* Guarded by the lock of the calls. */
 	enum call_state {
-		CALL_POSTPONED, /* a release, while an abandoned call uses the file */
+		CALL_ARRIVING,
+		CALL_POSTPONED, /* until another call has ended: see must_be_postponed */
 		CALL_QUEUED,
 		CALL_STARTED,
 	} state;
@@ -76,8 +83,8 @@ void call_put(struct call *call);
 /* Has `run` called on another thread, for this call. It never waits for room. */
 void call_spawn(struct call *call, enum rank rank, struct errand *errand,
 		void (*run)(struct errand *errand));
-/* Waits for the write-backs to the inode that the kernel has queued. */
-void calls_await_write_backs(struct calls *calls, uint64_t inode);
+/* Waits for those to the inode that the kernel has queued. */
+void calls_await_writes(struct calls *calls, uint64_t inode, enum writes which);
 /* Has `notify` called if the caller gets or has had a signal. It must not block. NULL ends that. */
 void call_on_interrupt(struct call *call, void (*notify)(void *argument), void *argument);
 

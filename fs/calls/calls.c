@@ -10,8 +10,6 @@
 #include <sys/uio.h>
 
 #define OPCODE_STATX 52
-/* It never comes if the mount ends meanwhile. */
-#define ECHO_PATIENCE_NS (5 * NS_PER_S)
 
 static _Thread_local struct call *current;
 
@@ -20,9 +18,8 @@ struct call *call_current(void)
 	return current;
 }
 
-/* It fails if the request has been answered meanwhile, which does as well. */
-static bool send_answer(const struct calls *calls, uint64_t unique, int error, const void *answer,
-			size_t size)
+bool calls_send(const struct calls *calls, uint64_t unique, int error, const void *answer,
+		size_t size)
 {
 	struct fuse_out_header header = {(uint32_t)(sizeof(header) + size), error, unique};
 	struct iovec parts[] = {{&header, sizeof(header)}, {(void *)answer, size}};
@@ -58,7 +55,7 @@ static bool is_release(const struct call *call)
 }
 
 /* The kernel takes an answered call to have ended, and may release the file that it still uses. */
-static bool must_be_postponed(const struct calls *calls, const struct call *call)
+static bool releases_file_in_use(const struct calls *calls, const struct call *call)
 {
 	uint64_t handle = call->handles[0];
 	const struct call *other;
@@ -72,17 +69,34 @@ static bool must_be_postponed(const struct calls *calls, const struct call *call
 	return false;
 }
 
+/* The kernel cuts an asynchronous append into requests that it sends all at once. */
+static struct call *first_append(const struct calls *calls, uint64_t inode)
+{
+	struct call *call, *first = NULL;
+
+	LIST_FOREACH(call, &calls->list, link)
+		if (call->is_append && call->inodes[0] == inode &&
+		    (!first || call->append_offset < first->append_offset))
+			first = call;
+	return first;
+}
+
+static void resume(struct calls *calls, struct call *call)
+{
+	if (!call || call->state != CALL_POSTPONED)
+		return;
+	call->state = CALL_QUEUED;
+	if (enter(calls, &call->errand))
+		start(calls, &call->errand);
+}
+
 static void resume_releases(struct calls *calls)
 {
 	struct call *call;
 
-	LIST_FOREACH(call, &calls->list, link) {
-		if (call->state != CALL_POSTPONED || must_be_postponed(calls, call))
-			continue;
-		call->state = CALL_QUEUED;
-		if (enter(calls, &call->errand))
-			start(calls, &call->errand);
-	}
+	LIST_FOREACH(call, &calls->list, link)
+		if (is_release(call) && !releases_file_in_use(calls, call))
+			resume(calls, call);
 }
 
 /* Releases the lock. */
@@ -93,11 +107,13 @@ static void put_and_unlock(struct call *call)
 
 	if (was_last) {
 		LIST_REMOVE(call, link);
-		if (call->is_write_back)
+		if (call->opcode == FUSE_WRITE)
 			pthread_cond_broadcast(&calls->progress);
 		calls->abandoned -= call->abandoned;
 		if (call->abandoned)
 			resume_releases(calls);
+		if (call->is_append)
+			resume(calls, first_append(calls, call->inodes[0]));
 	}
 	pthread_mutex_unlock(&calls->lock);
 	if (!was_last)
@@ -217,45 +233,7 @@ static void take_interrupt(struct calls *calls, const struct fuse_in_header *hea
 	pthread_mutex_unlock(&calls->lock);
 	/* Another thread may have just taken the request. If it is still due, this comes again. */
 	if (!call)
-		send_answer(calls, header->unique, -EAGAIN, NULL, 0);
-}
-
-/* Call it with the lock. */
-static bool has_write_back(const struct calls *calls, uint64_t inode, uint64_t before_ns)
-{
-	const struct call *call;
-
-	LIST_FOREACH(call, &calls->list, link)
-		if (call->is_write_back && call->inodes[0] == inode &&
-		    call->arrived_ns <= before_ns)
-			return true;
-	return false;
-}
-
-/* The kernel answers a request for no bytes at once, behind the requests that it has queued. */
-void calls_await_write_backs(struct calls *calls, uint64_t inode)
-{
-	struct fuse_notify_retrieve_out retrieve = {.nodeid = inode};
-	uint64_t deadline_ns = now_ns() + ECHO_PATIENCE_NS, passed_ns;
-	bool is_asked;
-
-	pthread_mutex_lock(&calls->lock);
-	retrieve.notify_unique = ++calls->echoes_asked;
-	is_asked = send_answer(calls, 0, FUSE_NOTIFY_RETRIEVE, &retrieve, sizeof(retrieve));
-	while (is_asked && calls->latest_echo < retrieve.notify_unique)
-		is_asked = cond_wait_until(&calls->progress, &calls->lock, deadline_ns);
-	passed_ns = now_ns();
-	while (has_write_back(calls, inode, passed_ns))
-		pthread_cond_wait(&calls->progress, &calls->lock);
-	pthread_mutex_unlock(&calls->lock);
-}
-
-static void take_echo(struct calls *calls, const struct fuse_in_header *header)
-{
-	pthread_mutex_lock(&calls->lock);
-	calls->latest_echo = max_u64(calls->latest_echo, header->unique);
-	pthread_cond_broadcast(&calls->progress);
-	pthread_mutex_unlock(&calls->lock);
+		calls_send(calls, header->unique, -EAGAIN, NULL, 0);
 }
 
 static struct call *call_create(struct calls *calls, void *request)
@@ -289,40 +267,40 @@ static void leave_waiting(struct call *call, const struct fuse_in_header *header
 	pthread_mutex_unlock(&calls->lock);
 	/* Nobody waits for it, but it takes a place among the kernel's background requests. */
 	if (can_answer)
-		send_answer(calls, header->unique, 0, NULL, 0);
+		calls_send(calls, header->unique, 0, NULL, 0);
 }
 
-/* Later parts of a direct append wait for one that they have overtaken, so it must not queue. */
-static void rank_direct_append(struct calls *calls, struct call *call)
+/* Call it with the lock, which it may drop meanwhile. The call must be listed. */
+static bool must_be_postponed(struct calls *calls, const struct call *call, bool may_follow)
 {
-	if (call->unique < calls->latest_direct_append)
-		call->errand.ticket.rank = RANK_PAGE_WAIT;
-	else
-		calls->latest_direct_append = call->unique;
+	if (!may_follow)
+		return releases_file_in_use(calls, call);
+	calls_await_intake(calls);
+	return first_append(calls, call->inodes[0]) != call;
 }
 
 void calls_take(struct calls *calls, const struct fuse_buf *request)
 {
 	const struct fuse_in_header *header = request->mem;
 	struct call *call;
+	bool may_follow;
 
-	if (header->opcode == FUSE_INTERRUPT) {
-		take_interrupt(calls, header);
-		return;
-	}
-	if (header->opcode == FUSE_NOTIFY_REPLY) {
-		take_echo(calls, header);
+	if (header->opcode == FUSE_INTERRUPT || header->opcode == FUSE_NOTIFY_REPLY) {
+		intake_end();
+		(header->opcode == FUSE_INTERRUPT ? take_interrupt : calls_take_echo)(calls,
+										      header);
 		return;
 	}
 	call = call_create(calls, request->mem);
+	may_follow = call->is_append && !calls->hooks->is_next_append(calls->mount, call->inodes[0],
+								      call->append_offset);
 	pthread_mutex_lock(&calls->lock);
-	if (call->is_direct_append)
-		rank_direct_append(calls, call);
-	if (must_be_postponed(calls, call))
+	LIST_INSERT_HEAD(&calls->list, call, link);
+	intake_end();
+	if (must_be_postponed(calls, call, may_follow))
 		call->state = CALL_POSTPONED;
 	else
 		call->state = enter(calls, &call->errand) ? CALL_STARTED : CALL_QUEUED;
-	LIST_INSERT_HEAD(&calls->list, call, link);
 	if (call->state != CALL_STARTED) {
 		leave_waiting(call, header);
 		return;
@@ -347,7 +325,7 @@ void call_abandon(struct call *call, int error, const void *answer, size_t size)
 		call->references--;
 	}
 	pthread_mutex_unlock(&calls->lock);
-	send_answer(calls, call->unique, error, answer, size);
+	calls_send(calls, call->unique, error, answer, size);
 }
 
 bool calls_are_done(struct calls *calls)
@@ -372,6 +350,7 @@ int calls_create(struct mount *mount, const struct call_hooks *hooks, unsigned i
 		.mount = mount,
 		.hooks = hooks,
 		.pool = thread_pool_create("gdsfs-errand", threads),
+		.intake.lock = PTHREAD_MUTEX_INITIALIZER,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.wake = PTHREAD_COND_INITIALIZER,
 		.progress = PTHREAD_COND_INITIALIZER,

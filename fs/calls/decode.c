@@ -53,7 +53,8 @@ static void decode_write(struct call *call, const struct fuse_write_in *in)
 	call->handles[0] = in->fh;
 	call->uses_cache = !(in->write_flags & FUSE_WRITE_LOCKOWNER);
 	call->is_write_back = in->write_flags & FUSE_WRITE_CACHE;
-	call->is_direct_append = in->flags & O_APPEND && in->flags & O_DIRECT && !call->uses_cache;
+	call->is_append = in->flags & O_APPEND && !call->uses_cache;
+	call->append_offset = in->offset;
 	call->clears_set_id = in->write_flags & WRITE_KILL_SET_ID;
 }
 

@@ -7,9 +7,11 @@
 #include "fs/tree/entries.h"
 #include "fs/tree/open.h"
 #include "fs/tree/operations.h"
+#include "fs/tree/size_floor.h"
 
 #include <fcntl.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <sys/statvfs.h>
 
 #define SET_OWNER (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)
@@ -28,6 +30,7 @@ static void end_with_attributes(struct operation_scope *scope, int error, bool t
 		root_remember_attributes(&tree->root_memory, &st);
 	if (!error && truncated) {
 		st.st_ino = shown_inode(tree, st.st_dev, st.st_ino);
+		size_floor_lower(scope->mount, scope->node, (uint64_t)st.st_size);
 	} else if (!error) {
 		show_attributes(scope->mount, scope->node, &st);
 		seconds = attribute_seconds(tree, scope->node);
@@ -96,6 +99,19 @@ struct truncation {
 	off_t size;
 };
 
+/*
+ * After an asynchronous write has failed, the kernel cuts the file to the size that it knows. If
+ * the write was refused for meeting an append, that would take the next append away.
+ */
+static int truncate_open_file(struct open_file *file, off_t size)
+{
+	uint64_t refused_end = atomic_exchange(&file->refused_end, 0);
+
+	if (refused_end && (uint64_t)size >= refused_end && size < backing_size(file->inode))
+		return -EINTR;
+	return error_of(ftruncate(file->handle.fd, size));
+}
+
 /* That of O_TRUNC names no file, and some filesystems can truncate only one that is open. */
 static int truncate_backing(void *argument)
 {
@@ -104,7 +120,7 @@ static int truncate_backing(void *argument)
 	int fd, error;
 
 	if (truncation->info)
-		return error_of(ftruncate(file_of(truncation->info)->handle.fd, truncation->size));
+		return truncate_open_file(file_of(truncation->info), truncation->size);
 	fd = duplicate_callers_writer(scope->mount, scope->node);
 	error = error_of(fd < 0 ? truncate(fd_path(scope->fd).text, truncation->size)
 				: ftruncate(fd, truncation->size));

@@ -3,6 +3,7 @@
 
 #include "fs/calls/call.h"
 #include "fs/lending/hints.h"
+#include "fs/tree/size_floor.h"
 #include "fs/tree/tree.h"
 
 #include <stdatomic.h>
@@ -20,6 +21,7 @@ void cache_fill_ended_early(struct open_inode *inode, struct span span, uint64_t
 {
 	span.start += length;
 	cache_lower_size(inode->node, span.start);
+	size_floor_lower(inode->mount, inode->node, span.start);
 	tail_readers_note(&inode->tail_readers);
 	inode->tail_readers.fills++;
 	if (inode->mount->tree->read_only)
@@ -90,7 +92,7 @@ void cache_flush(struct mount *mount, struct node *node, struct span span)
 	if (may_be_dirty) {
 		notify_drop(mount, node, span);
 		/* Before Linux 6.16, that does not wait for a write-back that had begun. */
-		calls_await_write_backs(mount->calls, node_id(&mount->tree->nodes, node));
+		calls_await_writes(mount->calls, node_id(&mount->tree->nodes, node), WRITE_BACKS);
 	}
 	if (may_be_dirty && span.start == 0 && span.end == UINT64_MAX) {
 		pthread_mutex_lock(&inode->cache.lock);
@@ -145,8 +147,9 @@ static uint64_t count_raise(struct cache_state *cache, int change)
  * The kernel must not learn of the size from the reply. Some time after one that changes the size,
  * it zeroes the rest of the last page, whatever has been appended by then. So does a write-back
  * before the raise, if the page has come back: hence the further drops after any fill.
+ * Returns as raise_size does.
  */
-static void grow(struct open_inode *inode, uint64_t known, uint64_t size)
+static uint64_t grow(struct open_inode *inode, uint64_t known, uint64_t size)
 {
 	unsigned int truncations = inode->cache.truncations;
 	uint64_t tail_fills = inode->tail_readers.fills, before, fills;
@@ -168,6 +171,7 @@ static void grow(struct open_inode *inode, uint64_t known, uint64_t size)
 	if (size && truncations == inode->cache.truncations)
 		atomic_compare_exchange_strong(&node->known_size, &known, size);
 	pthread_mutex_unlock(&inode->cache.resizing);
+	return size;
 }
 
 void cache_admit_size(struct mount *mount, struct node *node, uint64_t size)
@@ -185,13 +189,12 @@ void cache_admit_size(struct mount *mount, struct node *node, uint64_t size)
 	open_inode_put(inode);
 }
 
-void cache_catch_up_size(struct open_inode *inode)
+void cache_catch_up_size(struct open_inode *inode, uint64_t size)
 {
-	int64_t size =
-		inode->node->writers > 1 && !inode->cache.raised_size ? backing_size(inode) : 0;
+	struct node *node = inode->node;
+	uint64_t known = node->known_size;
 
-	if (size > 0)
-		grow(inode, inode->node->known_size, (uint64_t)size);
+	size_floor_lower(inode->mount, node, size && size >= known ? grow(inode, known, size) : 0);
 }
 
 void cache_await_drops(struct open_inode *inode)

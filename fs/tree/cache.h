@@ -43,16 +43,21 @@ void cache_flush(struct mount *mount, struct node *node, struct span span);
 /* Call it with a size of the backing file, before the kernel is told of that. The thread must be a
  * user of the node. */
 void cache_admit_size(struct mount *mount, struct node *node, uint64_t size);
-/*
- * Call it at the open of a file that may be mapped for writing. A write from when nothing could be
- * cached has left the raise to its reply, which the kernel may not have acted on yet.
- */
-void cache_catch_up_size(struct open_inode *inode);
+/* Tells the kernel of a size of the backing file, though it may seem to know that already. */
+void cache_catch_up_size(struct open_inode *inode, uint64_t size);
 /* Call it before a read that the cache may serve: waits for what writes have yet to drop. */
 void cache_await_drops(struct open_inode *inode);
 
 /* The size as this machine knows it, or -errno. */
 int64_t backing_size(const struct open_inode *inode);
+
+static inline uint64_t size_or_zero(const struct open_inode *inode)
+{
+	int64_t size = backing_size(inode);
+
+	return size < 0 ? 0 : (uint64_t)size;
+}
+
 /* Records that the kernel knows no size above this. */
 void cache_lower_size(struct node *node, uint64_t size);
 

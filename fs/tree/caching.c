@@ -6,6 +6,7 @@
 #include "fs/tree/entries.h"
 #include "fs/tree/notify.h"
 #include "fs/tree/passthrough.h"
+#include "fs/tree/size_floor.h"
 
 static bool can_map_for_writing(const struct open_file *file)
 {
@@ -165,6 +166,23 @@ static void revalidate(struct mount *mount, struct open_file *file, const struct
 		file->data_stamp = stamp;
 }
 
+/*
+ * A mapping needs the size, and a write from when nothing could be cached has left the raise to its
+ * reply, which the kernel may not have acted on yet. An append needs it too, also one by
+ * RWF_APPEND. The reply to a creation has a size of its own.
+ */
+static void tell_size_to_writer(const struct open_file *file)
+{
+	struct open_inode *inode = file->inode;
+	uint64_t size = size_or_zero(inode);
+	bool has_floor = (file->handle.flags & (O_APPEND | O_CREAT)) == O_APPEND;
+	bool may_lag = file->is_mappable_writer && !inode->cache.raised_size;
+
+	size_floor_start(inode, has_floor ? size : 0);
+	if (has_floor || (inode->node->writers > 1 && (may_lag || size > inode->node->known_size)))
+		cache_catch_up_size(inode, size);
+}
+
 int caching_begin(struct operation_scope *scope, struct open_file *file,
 		  struct fuse_file_info *info)
 {
@@ -186,8 +204,8 @@ int caching_begin(struct operation_scope *scope, struct open_file *file,
 	file->is_mappable_writer = can_map_for_writing(file) && !file->handle.passthrough;
 	count_writer(mount->tree, file, 1);
 	count_reader(file, 1);
-	if (file->is_mappable_writer)
-		cache_catch_up_size(file->inode);
+	if (is_writer(file))
+		tell_size_to_writer(file);
 	if (can_map_for_writing(file) && file->handle.passthrough)
 		node->may_be_mapped = true;
 	if (mount->tree->immutable) {

@@ -1,6 +1,7 @@
 /* Orders writes and write-backs, and drops the pages that a write has outdated. */
 #include "fs/tree/change.h"
 
+#include "fs/tree/ioctl_appends.h"
 #include "fs/tree/tree.h"
 
 #include <stdatomic.h>
@@ -24,6 +25,8 @@ static bool conflicts(const struct change *earlier, const struct change *later)
 
 	if (earlier->kind == CHANGE_WRITE_BACK || later->kind == CHANGE_WRITE_BACK)
 		return overlaps && earlier->kind != later->kind;
+	if (is_ioctl_append(earlier) || is_ioctl_append(later))
+		return true;
 	if (later->kind == CHANGE_EDIT && later->inode->node->may_be_cached)
 		return true;
 	return earlier->call->abandoned || (overlaps && later->inode->node->mappable_writers);
@@ -73,6 +76,8 @@ int change_begin(struct change *change, struct mount *mount, struct node *node,
 	TAILQ_INSERT_TAIL(&cache->changes, change, link);
 	while (must_wait(change))
 		pthread_cond_wait(&cache->changed, &cache->lock);
+	if (kind != CHANGE_WRITE_BACK)
+		ioctl_appends_delimit(change);
 	pthread_mutex_unlock(&cache->lock);
 	if (!change->call->abandoned)
 		return 0;
@@ -130,13 +135,6 @@ void change_end(struct change *change)
 	change->inode = NULL;
 }
 
-static uint64_t size_or_zero(const struct open_inode *inode)
-{
-	int64_t size = backing_size(inode);
-
-	return size < 0 ? 0 : (uint64_t)size;
-}
-
 /* The file reaches `size`, and the kernel will know by itself that it reaches `kernel_size`. */
 static void settle(const struct change *change, uint64_t size, uint64_t kernel_size)
 {
@@ -181,12 +179,17 @@ static void end_exposure(struct change *change)
 
 void change_end_transfer(struct change *change)
 {
+	/* The reply to an edit could undo the raise, also for a file that is not cached. */
+	if (is_ioctl_append(change))
+		notify_await_lock(change->inode->mount, change->inode->node);
 	settle(change, size_or_zero(change->inode), 0);
 	while (is_exposed(change)) {
 		end_exposure(change);
 		settle(change, size_or_zero(change->inode), 0);
 	}
 	notify_attributes(change->inode->mount, change->inode->node);
+	if (is_ioctl_append(change))
+		ioctl_append_await_writers(change);
 	change_end(change);
 }
 

@@ -10,8 +10,9 @@
 #include "fs/tree/cache.h"
 
 /*
- * The kernel runs writes and edits under its lock on the inode, one at a time. It knows nothing of
- * a transfer, so the daemon keeps those apart from edits.
+ * The kernel runs writes and edits under its lock on the inode, one at a time, but for asynchronous
+ * writes within the file. It knows nothing of a transfer, so the daemon keeps those apart from
+ * edits.
  */
 enum change_kind {
 	CHANGE_WRITE,
@@ -28,8 +29,9 @@ struct change {
 
 	/* Guarded by the lock of the inode's cache. */
 	bool released;
-	uint64_t marked_ns;  /* or 0 */
-	struct span exposed; /* stays outdated in whatever is read, until a truncation has ended */
+	uint64_t marked_ns;   /* or 0 */
+	struct span exposed;  /* stays outdated in whatever is read, until a truncation has ended */
+	struct span appended; /* by an ioctl. It has no end until the next change begins. */
 	TAILQ_ENTRY(change) link;
 };
 

@@ -3,6 +3,7 @@
 
 #include "fs/tree/cache.h"
 #include "fs/tree/operations.h"
+#include "fs/tree/size_floor.h"
 
 #define FOREVER_SECONDS (100.0 * 365 * 24 * 3600)
 
@@ -50,8 +51,10 @@ uint64_t stamp_of(const struct stat *st)
 
 void show_attributes(struct mount *mount, struct node *node, struct stat *st)
 {
-	if (node->is_regular)
+	if (node->is_regular) {
 		cache_admit_size(mount, node, (uint64_t)st->st_size);
+		size_floor_lower(mount, node, (uint64_t)st->st_size);
+	}
 	/* tar takes a file with no blocks for one hole. */
 	if (!st->st_blocks && st->st_size && cache_may_hold_stores(mount, node))
 		st->st_blocks = 1;

@@ -9,6 +9,7 @@
 #include "fs/tree/open.h"
 #include "fs/tree/passthrough.h"
 #include "fs/tree/sight.h"
+#include "fs/tree/size_floor.h"
 #include "fs/tree/tree.h"
 
 #include <fcntl.h>
@@ -144,6 +145,11 @@ void tree_hold(struct mount *mount, fuse_ino_t inode, struct ticket *ticket)
 void tree_drop(struct mount *mount, fuse_ino_t inode)
 {
 	node_drop(&mount->tree->nodes, node_of(&mount->tree->nodes, inode));
+}
+
+bool tree_is_next_append(struct mount *mount, fuse_ino_t inode, uint64_t offset)
+{
+	return size_floor_is(mount, node_of(&mount->tree->nodes, inode), offset);
 }
 
 int tree_recall_root(struct mount *mount, enum root_query query, void *answer, size_t room)

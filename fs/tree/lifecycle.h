@@ -26,6 +26,7 @@ void tree_destroy(struct mount *mount);
 /* The hooks of the same names in fs/calls/calls.h. */
 void tree_hold(struct mount *mount, fuse_ino_t inode, struct ticket *ticket);
 void tree_drop(struct mount *mount, fuse_ino_t inode);
+bool tree_is_next_append(struct mount *mount, fuse_ino_t inode, uint64_t offset);
 int tree_recall_root(struct mount *mount, enum root_query query, void *answer, size_t room);
 
 #endif

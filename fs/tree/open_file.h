@@ -29,13 +29,11 @@ struct open_file {
 	bool maps_append_only;	 /* it could map an append-only file for writing */
 	_Atomic bool fd_appends; /* handle.fd has O_APPEND */
 
-	/* Of direct_appends.c, under the lock of the inode's cache. */
-	struct direct_appends {
-		bool is_running;
-		int error;	       /* of the last request */
-		uint64_t end;	       /* likewise, as the kernel counts */
-		uint64_t begun, ended; /* counts of requests */
-	} direct_appends;
+	_Atomic uint64_t
+		refused_end; /* of the first byte of a write that has met an append; or 0 */
+	/* Of the last append, if that has failed. Appends take turns. */
+	_Atomic int append_error;
+	_Atomic uint64_t append_end; /* as the kernel counts */
 
 	/* Guarded by the inode's lock. */
 	LIST_ENTRY(open_file) link;

@@ -11,6 +11,7 @@ struct cache_state {
 	pthread_mutex_t resizing; /* keeps a truncation apart from telling the kernel of a size */
 	_Atomic unsigned int truncations;
 	_Atomic uint64_t raised_size; /* the most that the kernel has been told, since those */
+	_Atomic uint64_t size_floor;  /* of size_floor.h */
 	pthread_mutex_t lock;	      /* guards all that follows */
 	pthread_cond_t changed;
 	TAILQ_HEAD(, change) changes; /* in the order of their start */

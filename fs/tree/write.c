@@ -1,8 +1,9 @@
 /* Changes the data of open files that the kernel does not pass through itself. */
 #include "fs/tree/change.h"
-#include "fs/tree/direct_appends.h"
+#include "fs/tree/ioctl_appends.h"
 #include "fs/tree/open.h"
 #include "fs/tree/operations.h"
+#include "fs/tree/size_floor.h"
 
 #include <fcntl.h>
 #include <gdsfs/ioctl.h>
@@ -106,6 +107,37 @@ static int begin_writing(const struct writing *writing, struct change *change)
 			    writing->appends ? (struct span){0} : writing->span);
 }
 
+/*
+ * FUSE passes neither RWF_APPEND nor RWF_NOAPPEND on, so a write that may depend on one is refused.
+ * After EINTR the caller tries again, and by then the kernel knows where the file ends.
+ */
+static int check_place(const struct writing *writing, const struct change *change)
+{
+	if (writing->appends)
+		return writing->span.start < change->inode->cache.size_floor ? -EOPNOTSUPP : 0;
+	if (!ioctl_appends_cover(change, writing->span.start))
+		return 0;
+	writing->file->refused_end = writing->span.start + 1;
+	return -EINTR;
+}
+
+/* No part of an asynchronous append may land after one that has failed. */
+static ssize_t append_part(const struct writing *writing)
+{
+	struct open_file *file = writing->file;
+	struct span span = writing->span;
+	ssize_t result = file->append_error;
+
+	if (!result || span.start != file->append_end ||
+	    (int64_t)span.start == backing_size(file->inode))
+		result = write_as_opener(writing, span);
+	file->append_end = span.end;
+	file->append_error = result < 0					? (int)result
+			     : (uint64_t)result < span.end - span.start ? -ENOSPC
+									: 0;
+	return result;
+}
+
 static ssize_t write_past_cache(const struct writing *writing)
 {
 	struct change change;
@@ -114,22 +146,16 @@ static ssize_t write_past_cache(const struct writing *writing)
 
 	if (result)
 		return result;
-	result = write_as_opener(writing, writing->span);
+	result = check_place(writing, &change);
+	if (!result)
+		result = writing->appends ? append_part(writing)
+					  : write_as_opener(writing, writing->span);
 	written = span_written(writing->span.start, result);
 	if (!writing->appends)
 		change_mark(&change, written);
 	change_release(&change);
-	change_end_write(&change, result > 0 ? written.end : 0, writing->appends);
-	return result;
-}
-
-static ssize_t append_directly(const struct writing *writing)
-{
-	ssize_t result = direct_append_begin(writing->file, writing->span.start);
-
-	if (!result)
-		result = write_past_cache(writing);
-	direct_append_end(writing->file, writing->span, result);
+	change_end_write(&change, result > 0 ? written.end : 0,
+			 writing->appends || result == -EINTR);
 	return result;
 }
 
@@ -142,7 +168,9 @@ static ssize_t write_through_cache(const struct writing *writing)
 		free(write);
 		return result;
 	}
-	result = write_as_opener(writing, writing->span);
+	result = check_place(writing, &write->change);
+	if (!result)
+		result = write_as_opener(writing, writing->span);
 	write->span = span_written(writing->span.start, result);
 	write->appended = writing->appends;
 	change_end_cached_write(write);
@@ -182,6 +210,16 @@ static void reply_written(fuse_req_t request, ssize_t result)
 		fuse_reply_write(request, (size_t)result);
 }
 
+/* The reply fails if the caller has been killed. Then the call still keeps the file open. */
+static void reply_raising_floor(fuse_req_t request, const struct writing *writing, size_t count)
+{
+	struct open_inode *inode = writing->file->inode;
+
+	size_floor_raise(inode, writing->span.start + count);
+	if (fuse_reply_write(request, count))
+		size_floor_lower(writing->mount, inode->node, 0);
+}
+
 void tree_write(fuse_req_t request, const void *data, size_t size, off_t offset,
 		const struct fuse_file_info *info)
 {
@@ -200,14 +238,15 @@ void tree_write(fuse_req_t request, const void *data, size_t size, off_t offset,
 		result = write_back(&writing);
 	else if (call_current()->uses_cache)
 		result = write_through_cache(&writing);
-	else if (call_current()->is_direct_append)
-		result = append_directly(&writing);
 	else
 		result = write_past_cache(&writing);
 	/* Before a write that goes past its cache, the kernel does not clear the bits itself. */
 	if (file->inode->node->has_set_id)
 		notify_attributes(writing.mount, file->inode->node);
-	reply_written(request, result);
+	if (result > 0 && !info->writepage)
+		reply_raising_floor(request, &writing, (size_t)result);
+	else
+		reply_written(request, result);
 }
 
 void tree_fsync(fuse_req_t request, bool data_only, const struct fuse_file_info *info)

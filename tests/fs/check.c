@@ -2,10 +2,12 @@
 #include "tests/fs/check.h"
 
 #include <gdsfs/ioctl.h>
+#include <linux/aio_abi.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 void check_failed(const char *text, const char *file, int line)
@@ -83,6 +85,25 @@ void reap(pid_t child)
 
 	MUST(waitpid(child, &status, 0));
 	CHECK(status == 0);
+}
+
+ssize_t move_asynchronously(int fd, bool write, void *bytes, size_t size, off_t offset, int flags)
+{
+	static aio_context_t context;
+	struct iocb request = {.aio_lio_opcode = write ? IOCB_CMD_PWRITE : IOCB_CMD_PREAD,
+			       .aio_fildes = (uint32_t)fd,
+			       .aio_buf = (uintptr_t)bytes,
+			       .aio_nbytes = size,
+			       .aio_offset = offset,
+			       .aio_rw_flags = flags};
+	struct io_event event;
+
+	if (!context)
+		MUST(syscall(SYS_io_setup, 1, &context));
+	CHECK(syscall(SYS_io_submit, context, 1, (struct iocb *[]){&request}) == 1);
+	CHECK(syscall(SYS_io_getevents, context, 1, 1, &event, NULL) == 1);
+	errno = event.res < 0 ? (int)-event.res : 0;
+	return errno ? -1 : event.res;
 }
 
 int host_buffer(size_t size, char **bytes)

@@ -45,6 +45,9 @@ pid_t spawn(void);
 /* The child must exit with 0. */
 void reap(pid_t child);
 
+/* Like preadv2 or pwritev2, but by io_submit. A process that has called it must not fork. */
+ssize_t move_asynchronously(int fd, bool write, void *bytes, size_t size, off_t offset, int flags);
+
 /* Returns a memfd that a transfer accepts, and maps it. */
 int host_buffer(size_t size, char **bytes);
 /* Moves bytes by the raw ioctl. Returns their count, or -1 with errno. */

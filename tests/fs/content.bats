@@ -66,15 +66,6 @@ load fs
 	on_both_paths fs_case append-beside-stores
 }
 
-@test "the parts of a large asynchronous O_DIRECT append land in order" {
-	ulimit -n 1024 # which leaves a file fewer threads than the append has parts
-	on_both_paths fs_case append-large-and-direct
-}
-
-@test "RWF_APPEND overwrites neither other appends nor a finished transfer" {
-	on_both_paths fs_case appends-by-flag
-}
-
 @test "stat, seek, chmod and touch take nothing from a read into a mapping" {
 	on_both_paths fs_case looks-beside-read-into-mapping
 }

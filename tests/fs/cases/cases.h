@@ -13,7 +13,7 @@ struct fs_case {
 
 /* Each ends with an empty row. */
 extern const struct fs_case file_cases[], name_cases[], lock_cases[], race_cases[], content_cases[],
-	growth_cases[], right_cases[], stuck_cases[];
+	growth_cases[], append_cases[], right_cases[], stuck_cases[];
 
 struct path {
 	char text[PATH_MAX];

@@ -76,33 +76,6 @@ static void reader_of_growing_file(void)
 	CHECK(!(is_cached & 1));
 }
 
-static void append_lines(int open_flags, int write_flags)
-{
-	int fd = MUST(open("file", O_WRONLY | open_flags));
-
-	for (int i = 0; i < 500; i++)
-		CHECK(pwritev2(fd, &(struct iovec){"line\n", 5}, 1, 0, write_flags) == 5);
-}
-
-/* RWF_APPEND reaches the daemon as a write at the size that the kernel knows. */
-static void appends_by_flag(void)
-{
-	int fd = create("file", O_WRONLY | O_APPEND);
-	char *bytes;
-	int buffer = host_buffer(PAGE, &bytes);
-	pid_t other;
-
-	CHECK(transfer(fd, true, buffer, 10, 0) == 10);
-	other = spawn();
-	if (!other) {
-		append_lines(O_APPEND, 0);
-		_exit(0);
-	}
-	append_lines(0, RWF_APPEND);
-	reap(other);
-	CHECK(status_of(BEHIND("file")).st_size == 10 + 2 * 500 * 5);
-}
-
 static void look_at_file(int fd)
 {
 	for (;;) {
@@ -271,7 +244,6 @@ const struct fs_case content_cases[] = {
 	{"sendfile-from-appender", sendfile_from_appender},
 	{"sendfile-from-later-appender", sendfile_from_later_appender},
 	{"reader-of-growing-file", reader_of_growing_file},
-	{"appends-by-flag", appends_by_flag},
 	{"stores-and-times", stores_and_times},
 	{"store-beside-append-behind", store_beside_append_behind},
 	{"tail-of-append-behind", tail_of_append_behind},

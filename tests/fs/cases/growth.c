@@ -6,12 +6,10 @@
 #include "tests/fs/cases/cases.h"
 
 #include <inttypes.h>
-#include <linux/aio_abi.h>
 #include <sched.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
-#include <sys/syscall.h>
 #include <sys/timerfd.h>
 
 #define LINE 50
@@ -23,7 +21,6 @@
 #define WATCHERS 128
 #define STAMPED_LINES UINT64_C(3000)
 #define STAMPERS 2
-#define LARGE_APPEND (8 * MIB)
 
 enum way {
 	BY_APPENDER,
@@ -258,50 +255,8 @@ static void append_beside_stores(void)
 	MUST(unlink("file"));
 }
 
-static int64_t append_asynchronously(int fd, const void *bytes)
-{
-	struct iocb request = {.aio_lio_opcode = IOCB_CMD_PWRITE,
-			       .aio_fildes = (uint32_t)fd,
-			       .aio_buf = (uintptr_t)bytes,
-			       .aio_nbytes = LARGE_APPEND};
-	aio_context_t context = 0;
-	struct io_event event;
-
-	MUST(syscall(SYS_io_setup, 1, &context));
-	CHECK(syscall(SYS_io_submit, context, 1, (struct iocb *[]){&request}) == 1);
-	CHECK(syscall(SYS_io_getevents, context, 1, 1, &event, NULL) == 1);
-	MUST(syscall(SYS_io_destroy, context));
-	return event.res;
-}
-
-/* The last begins beyond the end too, but has no earlier request to wait for. */
-static void append_large_and_direct(void)
-{
-	static _Alignas(4096) uint32_t words[LARGE_APPEND / 4], found[LARGE_APPEND / 4];
-	int fd = open("file", O_WRONLY | O_APPEND | O_CREAT | O_DIRECT, 0600), behind;
-
-	if (fd < 0 && errno == EINVAL)
-		skip("needs O_DIRECT");
-	behind = MUST(open(BEHIND("file"), O_RDWR));
-	for (uint32_t i = 0; i < ARRAY_SIZE(words); i++)
-		words[i] = i;
-	for (off_t end = 0; end < (off_t)(5 * LARGE_APPEND); end += LARGE_APPEND) {
-		CHECK(append_asynchronously(fd, words) == LARGE_APPEND);
-		CHECK(pread(behind, found, sizeof(found), end) == sizeof(found));
-		CHECK(memcmp(found, words, sizeof(found)) == 0);
-	}
-	MUST(ftruncate(behind, 0));
-	CHECK(write(fd, words, sizeof(words)) == sizeof(words));
-	CHECK(pread(behind, found, sizeof(found), 0) == sizeof(found));
-	CHECK(memcmp(found, words, sizeof(found)) == 0);
-}
-
 const struct fs_case growth_cases[] = {
-	{"append-large-and-direct", append_large_and_direct},
-	{"append-beside-stores", append_beside_stores},
-	{"follow-appender", follow_appender},
-	{"follow-new-appenders", follow_new_appenders},
-	{"follow-pwrite", follow_pwrite},
-	{"follow-transfers", follow_transfers},
-	{0},
+	{"append-beside-stores", append_beside_stores}, {"follow-appender", follow_appender},
+	{"follow-new-appenders", follow_new_appenders}, {"follow-pwrite", follow_pwrite},
+	{"follow-transfers", follow_transfers},		{0},
 };

@@ -21,8 +21,9 @@ void skip(const char *why)
 
 int main(int argc, char **argv)
 {
-	const struct fs_case *tables[] = {file_cases,	 name_cases,   lock_cases,  race_cases,
-					  content_cases, growth_cases, right_cases, stuck_cases};
+	const struct fs_case *tables[] = {file_cases,	name_cases,    lock_cases,
+					  race_cases,	content_cases, growth_cases,
+					  append_cases, right_cases,   stuck_cases};
 
 	if (argc != 4)
 		errx(2, "usage: fs-case NAME DIRECTORY OTHER_VIEW");

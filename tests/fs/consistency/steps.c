@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
+#include <sys/uio.h>
 
 #define RANGE_CELLS_MAX 1200
 #define APPEND_CELLS_MAX 80
@@ -119,7 +120,8 @@ static void overwrite(struct process *process, struct file *file)
 {
 	bool by_ioctl = chooses_transfer(process);
 	int fd = below(process, 2) ? file->writer : file->both;
-	struct event wanted = {.how = by_ioctl ? "ioctl" : "pwrite"}, *event;
+	bool by_aio = !below(process, 3);
+	struct event wanted = {.how = by_ioctl ? "ioctl" : by_aio ? "aio write" : "pwrite"}, *event;
 	ssize_t done;
 
 	choose_range(process, writable_cells(file), &wanted.first, &wanted.count);
@@ -129,6 +131,9 @@ static void overwrite(struct process *process, struct file *file)
 	if (by_ioctl)
 		done = transfer(fd, true, process->buffer, event->count * CELL,
 				event->first * CELL);
+	else if (by_aio)
+		done = move_asynchronously(fd, true, process->cells, event->count * CELL,
+					   (off_t)(event->first * CELL), 0);
 	else
 		done = pwrite(fd, process->cells, event->count * CELL,
 			      (off_t)(event->first * CELL));
@@ -147,6 +152,20 @@ static void store(struct process *process, struct file *file)
 	history_end(file->history, event);
 }
 
+/* With RWF_APPEND it is interrupted if it has met an append by ioctl. */
+static ssize_t append_somehow(struct process *process, struct file *file, size_t size)
+{
+	int flags = below(process, 3) ? 0 : RWF_APPEND, fd = flags ? file->writer : file->appender;
+	bool by_aio = !below(process, 3);
+	ssize_t done;
+
+	do
+		done = by_aio ? move_asynchronously(fd, true, process->cells, size, 0, flags)
+			      : pwritev2(fd, &(struct iovec){process->cells, size}, 1, -1, flags);
+	while (done < 0 && errno == EINTR && flags);
+	return done;
+}
+
 static void append(struct process *process, struct file *file)
 {
 	bool by_ioctl = chooses_transfer(process);
@@ -157,7 +176,7 @@ static void append(struct process *process, struct file *file)
 	size_t size = event->count * CELL;
 
 	CHECK((by_ioctl ? transfer(file->appender, true, process->buffer, size, 0)
-			: write(file->appender, process->cells, size)) == (ssize_t)size);
+			: append_somehow(process, file, size)) == (ssize_t)size);
 	history_end(file->history, event);
 }
 
@@ -260,6 +279,10 @@ static ssize_t read_somehow(struct process *process, struct file *file, struct l
 		look->how = "the backing file, after msync";
 		MUST(msync((void *)file->stored, MAPPING_SIZE, MS_SYNC));
 		return pread(file->behind, process->cells, size, offset);
+	}
+	if (way == 7) {
+		look->how = "aio read";
+		return move_asynchronously(fd, false, process->cells, size, offset, 0);
 	}
 	if (way >= 10)
 		return read_by_library(process, file, look);
