@@ -15,11 +15,14 @@
  */
 #define ENOUGH_CPU_NS (20 * NS_PER_MS)
 #define PATIENCE_NS NS_PER_S
+/* After that, any lag is CPU time that it has had meanwhile. */
+#define LATE_CPU_NS NS_PER_MS
 #define FIRST_PAUSE_US 20
 #define LONGEST_PAUSE_US 2000
 
 struct runner {
 	pid_t thread;
+	uid_t user;
 	uint64_t sleeps, cpu_ns;
 };
 
@@ -49,7 +52,7 @@ static bool look_at(pid_t thread, struct runner *runner)
 	const char *state, *sleeps;
 	bool runs;
 
-	*runner = (struct runner){.thread = thread};
+	*runner = (struct runner){.thread = thread, .user = (uid_t)-1};
 	if (!status) {
 		runner->cpu_ns = now_ns();
 		return !thread || getpgid(thread) >= 0;
@@ -58,6 +61,7 @@ static bool look_at(pid_t thread, struct runner *runner)
 	sleeps = status_field(status, "voluntary_ctxt_switches");
 	runs = state && state[strspn(state, " \t")] == 'R';
 	if (runs) {
+		runner->user = status_filesystem_id(status, "Uid");
 		runner->sleeps = sleeps ? strtoull(sleeps, NULL, 10) : 0;
 		runner->cpu_ns = cpu_time(thread);
 	}
@@ -104,31 +108,50 @@ static void add_process(struct runners *runners, pid_t process)
 		for_each_id(proc_path(process, "task").text, add_if_running, runners);
 }
 
-static bool has_moved_on(const struct runner *before)
+static bool has_moved_on(const struct runner *before, uint64_t enough_cpu_ns)
 {
 	struct runner now;
 
 	return !look_at(before->thread, &now) || now.sleeps != before->sleeps ||
-	       now.cpu_ns - before->cpu_ns >= ENOUGH_CPU_NS;
+	       now.cpu_ns - before->cpu_ns >= enough_cpu_ns;
 }
 
-void grace_period_await(const pid_t *threads, size_t count, bool and_all_others)
+static void await_runners(struct runners *runners, uint64_t enough_cpu_ns, uint64_t deadline_ns)
 {
 	unsigned int pause_us = FIRST_PAUSE_US;
+
+	while (runners->count && now_ns() < deadline_ns) {
+		usleep(pause_us);
+		pause_us = (unsigned int)min_u64(UINT64_C(2) * pause_us, LONGEST_PAUSE_US);
+		while (runners->count &&
+		       has_moved_on(&runners->items[runners->count - 1], enough_cpu_ns))
+			runners->count--;
+	}
+}
+
+/* Any user can starve a thread for minutes, and must not hold up the appends of others by that. */
+static void keep_starved(struct runners *runners, uid_t user)
+{
+	size_t count = runners->count;
+
+	runners->count = 0;
+	for (size_t i = 0; i < count; i++)
+		if ((runners->items[i].user == user || runners->items[i].user == geteuid()) &&
+		    !has_moved_on(&runners->items[i], ENOUGH_CPU_NS))
+			add_if_running(runners, runners->items[i].thread);
+}
+
+void grace_period_await(const pid_t *threads, size_t count, bool and_all_others, uid_t user)
+{
 	struct runners runners = {0};
 	bool can_see = proc_is_ours();
-	uint64_t deadline_ns;
 
 	for (size_t i = 0; i < count; i++)
 		add_if_running(&runners, can_see ? threads[i] : 0);
 	if (and_all_others && can_see)
 		for_each_id("/proc", add_process, &runners);
-	deadline_ns = now_ns() + PATIENCE_NS;
-	while (runners.count && now_ns() < deadline_ns) {
-		usleep(pause_us);
-		pause_us = (unsigned int)min_u64(UINT64_C(2) * pause_us, LONGEST_PAUSE_US);
-		while (runners.count && has_moved_on(&runners.items[runners.count - 1]))
-			runners.count--;
-	}
+	await_runners(&runners, ENOUGH_CPU_NS, now_ns() + PATIENCE_NS);
+	keep_starved(&runners, user);
+	await_runners(&runners, LATE_CPU_NS, UINT64_MAX);
 	free(runners.items);
 }

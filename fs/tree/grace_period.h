@@ -6,9 +6,10 @@
 #include <sys/types.h>
 
 /*
- * Returns once each of the threads has slept, ended or run for a while, and after a second at the
- * latest. 0 stands for one outside the pid namespace. `and_all_others` adds every thread in /proc.
+ * Returns once each of the threads has slept, ended or run for a while. It waits for a second at
+ * the most, but for those of `user` and of the daemon's own. 0 stands for one outside the pid
+ * namespace. `and_all_others` adds every thread in /proc.
  */
-void grace_period_await(const pid_t *threads, size_t count, bool and_all_others);
+void grace_period_await(const pid_t *threads, size_t count, bool and_all_others, uid_t user);
 
 #endif

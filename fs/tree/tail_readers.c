@@ -77,7 +77,7 @@ static void await_threads(struct tail_readers *readers, bool has_unseen)
 			threads[count++] = readers->threads[i];
 	pthread_mutex_unlock(&readers->lock);
 	if (count || has_unseen)
-		grace_period_await(threads, count, has_unseen);
+		grace_period_await(threads, count, has_unseen, call_current()->uid);
 }
 
 void tail_readers_await(struct tail_readers *readers, struct mount *mount, struct node *node,

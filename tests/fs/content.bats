@@ -48,6 +48,11 @@ load fs
 	done
 }
 
+@test "an append waits for such a reader that gets no CPU" {
+	mount_gdsfs -o passthrough=no
+	fs_case follow-starved
+}
+
 @test "it sees none with passthrough, or on an ordinary user's mount" {
 	mount_gdsfs
 	fs_case follow-appender

@@ -3,6 +3,7 @@
  * fall between two steps of one read, and few kernels put a reader off the CPU there. So a slow
  * timer interrupt holds the reader up wherever it is, and the writer appends just then.
  */
+#include "engine/base/identity.h"
 #include "tests/fs/cases/cases.h"
 
 #include <inttypes.h>
@@ -21,6 +22,7 @@
 #define WATCHERS 128
 #define STAMPED_LINES UINT64_C(3000)
 #define STAMPERS 2
+#define HOGS 3
 
 enum way {
 	BY_APPENDER,
@@ -205,6 +207,53 @@ static void follow_transfers(void)
 	follow_growth(BY_TRANSFER, false);
 }
 
+/* Without a descriptor it only takes the CPU. */
+static pid_t spawn_busy(int cpu, int fd)
+{
+	pid_t child = spawn();
+	char bytes[LINE];
+
+	if (child)
+		return child;
+	move_to(cpu);
+	for (;;)
+		if (fd >= 0)
+			MUST(pread(fd, bytes, sizeof(bytes), 0));
+}
+
+static struct timespec cpu_time_of(pid_t process)
+{
+	struct timespec time;
+	clockid_t clock;
+
+	CHECK(clock_getcpuclockid(process, &clock) == 0);
+	MUST(clock_gettime(clock, &time));
+	return time;
+}
+
+/* The reader may have lost the CPU with the last page in hand, and gets none for seconds. */
+static void follow_starved(void)
+{
+	struct timespec before;
+	int cpus[2], fd;
+	pid_t reader;
+
+	choose_cpus(cpus);
+	move_to(cpus[0]);
+	put(BEHIND("file"), "line");
+	fd = MUST(open("file", O_RDONLY));
+	CHECK(fd_has_text(fd, "line"));
+	reader = spawn_busy(cpus[1], fd);
+	for (int i = 0; i < HOGS; i++)
+		spawn_busy(cpus[1], -1);
+	fd = MUST(open("file", O_WRONLY | O_APPEND));
+	MUST(sched_setscheduler(reader, SCHED_IDLE, &(struct sched_param){0}));
+	usleep(200000);
+	before = cpu_time_of(reader);
+	CHECK(write(fd, "more", 4) == 4);
+	CHECK(!same_time(cpu_time_of(reader), before));
+}
+
 /* Stores a count to one byte of the newest line, and has that written back at once. */
 static _Noreturn void stamp_lines(struct progress *progress, unsigned char *stamps, int column)
 {
@@ -256,7 +305,11 @@ static void append_beside_stores(void)
 }
 
 const struct fs_case growth_cases[] = {
-	{"append-beside-stores", append_beside_stores}, {"follow-appender", follow_appender},
-	{"follow-new-appenders", follow_new_appenders}, {"follow-pwrite", follow_pwrite},
-	{"follow-transfers", follow_transfers},		{0},
+	{"append-beside-stores", append_beside_stores},
+	{"follow-appender", follow_appender},
+	{"follow-new-appenders", follow_new_appenders},
+	{"follow-pwrite", follow_pwrite},
+	{"follow-starved", follow_starved},
+	{"follow-transfers", follow_transfers},
+	{0},
 };
