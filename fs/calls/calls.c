@@ -69,6 +69,14 @@ static bool releases_file_in_use(const struct calls *calls, const struct call *c
 	return false;
 }
 
+/* A killed caller's append comes before the next, which the kernel has let begin meanwhile. */
+static bool comes_before(const struct call *append, const struct call *other)
+{
+	if (append->abandoned != other->abandoned)
+		return append->abandoned;
+	return append->append_offset < other->append_offset;
+}
+
 /* The kernel cuts an asynchronous append into requests that it sends all at once. */
 static struct call *first_append(const struct calls *calls, uint64_t inode)
 {
@@ -76,7 +84,7 @@ static struct call *first_append(const struct calls *calls, uint64_t inode)
 
 	LIST_FOREACH(call, &calls->list, link)
 		if (call->is_append && call->inodes[0] == inode &&
-		    (!first || call->append_offset < first->append_offset))
+		    (!first || comes_before(call, first)))
 			first = call;
 	return first;
 }
@@ -271,33 +279,41 @@ static void leave_waiting(struct call *call, const struct fuse_in_header *header
 }
 
 /* Call it with the lock, which it may drop meanwhile. The call must be listed. */
-static bool must_be_postponed(struct calls *calls, const struct call *call, bool may_follow)
+static bool must_be_postponed(struct calls *calls, const struct call *call)
 {
-	if (!may_follow)
+	struct call *first;
+
+	if (!call->is_append)
 		return releases_file_in_use(calls, call);
+	if (!calls->abandoned &&
+	    calls->hooks->is_next_append(calls->mount, call->inodes[0], call->append_offset))
+		return false;
 	calls_await_intake(calls);
-	return first_append(calls, call->inodes[0]) != call;
+	first = first_append(calls, call->inodes[0]);
+	resume(calls, first); /* if it has come first by being abandoned */
+	return first != call;
 }
 
 void calls_take(struct calls *calls, const struct fuse_buf *request)
 {
 	const struct fuse_in_header *header = request->mem;
 	struct call *call;
-	bool may_follow;
 
-	if (header->opcode == FUSE_INTERRUPT || header->opcode == FUSE_NOTIFY_REPLY) {
+	if (header->opcode == FUSE_INTERRUPT) {
 		intake_end();
-		(header->opcode == FUSE_INTERRUPT ? take_interrupt : calls_take_echo)(calls,
-										      header);
+		take_interrupt(calls, header);
+		return;
+	}
+	if (header->opcode == FUSE_NOTIFY_REPLY) {
+		intake_end();
+		calls_take_echo(calls, header);
 		return;
 	}
 	call = call_create(calls, request->mem);
-	may_follow = call->is_append && !calls->hooks->is_next_append(calls->mount, call->inodes[0],
-								      call->append_offset);
 	pthread_mutex_lock(&calls->lock);
 	LIST_INSERT_HEAD(&calls->list, call, link);
 	intake_end();
-	if (must_be_postponed(calls, call, may_follow))
+	if (must_be_postponed(calls, call))
 		call->state = CALL_POSTPONED;
 	else
 		call->state = enter(calls, &call->errand) ? CALL_STARTED : CALL_QUEUED;
@@ -319,8 +335,11 @@ void call_abandon(struct call *call, int error, const void *answer, size_t size)
 	call->abandoned = true;
 	calls->abandoned++;
 	interrupt(call);
-	/* One that has not started is not served at all, but a flush must still end the locks. */
-	if (call->state == CALL_QUEUED && call->opcode != FUSE_FLUSH) {
+	/*
+	 * One that has not started is not served at all. But a flush must still end the locks, and
+	 * an append must still be seen to fail.
+	 */
+	if (call->state == CALL_QUEUED && call->opcode != FUSE_FLUSH && !call->is_append) {
 		shares_withdraw(&calls->shares, &call->errand.ticket);
 		call->references--;
 	}

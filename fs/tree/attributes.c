@@ -99,19 +99,6 @@ struct truncation {
 	off_t size;
 };
 
-/*
- * After an asynchronous write has failed, the kernel cuts the file to the size that it knows. If
- * the write was refused for meeting an append, that would take the next append away.
- */
-static int truncate_open_file(struct open_file *file, off_t size)
-{
-	uint64_t refused_end = atomic_exchange(&file->refused_end, 0);
-
-	if (refused_end && (uint64_t)size >= refused_end && size < backing_size(file->inode))
-		return -EINTR;
-	return error_of(ftruncate(file->handle.fd, size));
-}
-
 /* That of O_TRUNC names no file, and some filesystems can truncate only one that is open. */
 static int truncate_backing(void *argument)
 {
@@ -120,7 +107,7 @@ static int truncate_backing(void *argument)
 	int fd, error;
 
 	if (truncation->info)
-		return truncate_open_file(file_of(truncation->info), truncation->size);
+		return error_of(ftruncate(file_of(truncation->info)->handle.fd, truncation->size));
 	fd = duplicate_callers_writer(scope->mount, scope->node);
 	error = error_of(fd < 0 ? truncate(fd_path(scope->fd).text, truncation->size)
 				: ftruncate(fd, truncation->size));
@@ -131,8 +118,10 @@ static int truncate_backing(void *argument)
 static int set_size(const struct operation_scope *scope, off_t size,
 		    const struct fuse_file_info *info)
 {
-	return change_size(scope->mount, scope->node, (uint64_t)size, truncate_backing,
-			   &(struct truncation){scope, info, size});
+	bool may_roll_back = info && atomic_exchange(&file_of(info)->may_roll_back, false);
+
+	return change_size(scope->mount, scope->node, (uint64_t)size, may_roll_back,
+			   truncate_backing, &(struct truncation){scope, info, size});
 }
 
 static struct timespec time_to_set(struct timespec time, bool set, bool now)

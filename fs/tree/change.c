@@ -338,7 +338,20 @@ static void expose_transfers(struct open_inode *inode, uint64_t size)
 	pthread_mutex_unlock(&inode->cache.lock);
 }
 
-int change_size(struct mount *mount, struct node *node, uint64_t size,
+static bool follows_transfer(const struct change *change)
+{
+	struct cache_state *cache = &change->inode->cache;
+	const struct change *earlier;
+
+	pthread_mutex_lock(&cache->lock);
+	earlier = TAILQ_FIRST(&cache->changes);
+	while (earlier != change && earlier->kind != CHANGE_TRANSFER)
+		earlier = TAILQ_NEXT(earlier, link);
+	pthread_mutex_unlock(&cache->lock);
+	return earlier != change;
+}
+
+int change_size(struct mount *mount, struct node *node, uint64_t size, bool may_roll_back,
 		int (*truncate)(void *argument), void *argument)
 {
 	struct change change;
@@ -348,6 +361,10 @@ int change_size(struct mount *mount, struct node *node, uint64_t size,
 
 	if (error)
 		return error;
+	if (may_roll_back && follows_transfer(&change)) {
+		change_end(&change);
+		return -EINTR;
+	}
 	clock_gettime(CLOCK_REALTIME, &deadline);
 	deadline = timespec_of_ns((uint64_t)deadline.tv_sec * NS_PER_S +
 				  (uint64_t)deadline.tv_nsec + RAISE_PATIENCE_NS);

@@ -73,8 +73,12 @@ struct span change_next_stores(const struct change *change, struct span span);
 
 /* An edit that changes no byte, but whose reply has the size. Call it before the size is read. */
 int change_attributes(struct mount *mount, struct node *node);
-/* Runs `truncate`, which gives the file that size, as a change of its own. */
-int change_size(struct mount *mount, struct node *node, uint64_t size,
+/*
+ * Runs `truncate`, which gives the file that size, as a change of its own. The kernel rolls a
+ * failed asynchronous write back by what looks like ftruncate, and would cut off a transfer that it
+ * does not know of. So with `may_roll_back`, a transfer under way makes it fail with -EINTR.
+ */
+int change_size(struct mount *mount, struct node *node, uint64_t size, bool may_roll_back,
 		int (*truncate)(void *argument), void *argument);
 
 #endif

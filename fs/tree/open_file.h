@@ -29,8 +29,7 @@ struct open_file {
 	bool maps_append_only;	 /* it could map an append-only file for writing */
 	_Atomic bool fd_appends; /* handle.fd has O_APPEND */
 
-	_Atomic uint64_t
-		refused_end; /* of the first byte of a write that has met an append; or 0 */
+	_Atomic bool may_roll_back; /* a write has failed since its last truncation */
 	/* Of the last append, if that has failed. Appends take turns. */
 	_Atomic int append_error;
 	_Atomic uint64_t append_end; /* as the kernel counts */

@@ -12,7 +12,7 @@
 void size_floor_start(struct open_inode *inode, uint64_t size);
 /* Call it with any size that the kernel is about to be given. The node need only be held. */
 void size_floor_lower(struct mount *mount, struct node *node, uint64_t size);
-/* Call it while the kernel holds its lock on the inode, for a reply that brings it to `size`. */
+/* Call it before the reply to an append that brings the kernel to `size`. */
 void size_floor_raise(struct open_inode *inode, uint64_t size);
 /* It never blocks, and the node need only be held. */
 bool size_floor_is(struct mount *mount, const struct node *node, uint64_t size);

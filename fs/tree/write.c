@@ -115,10 +115,7 @@ static int check_place(const struct writing *writing, const struct change *chang
 {
 	if (writing->appends)
 		return writing->span.start < change->inode->cache.size_floor ? -EOPNOTSUPP : 0;
-	if (!ioctl_appends_cover(change, writing->span.start))
-		return 0;
-	writing->file->refused_end = writing->span.start + 1;
-	return -EINTR;
+	return ioctl_appends_cover(change, writing->span.start) ? -EINTR : 0;
 }
 
 /* No part of an asynchronous append may land after one that has failed. */
@@ -154,8 +151,8 @@ static ssize_t write_past_cache(const struct writing *writing)
 	if (!writing->appends)
 		change_mark(&change, written);
 	change_release(&change);
-	change_end_write(&change, result > 0 ? written.end : 0,
-			 writing->appends || result == -EINTR);
+	/* A failure may be rolled back to the size that the kernel knows, which must be true. */
+	change_end_write(&change, result > 0 ? written.end : 0, writing->appends || result < 0);
 	return result;
 }
 
@@ -210,13 +207,22 @@ static void reply_written(fuse_req_t request, ssize_t result)
 		fuse_reply_write(request, (size_t)result);
 }
 
-/* The reply fails if the caller has been killed. Then the call still keeps the file open. */
-static void reply_raising_floor(fuse_req_t request, const struct writing *writing, size_t count)
+/*
+ * The kernel raises its size only once all parts of an append have succeeded. The reply fails if
+ * the caller has been killed, and then the call still keeps the file open.
+ */
+static void reply_appended(fuse_req_t request, const struct writing *writing, ssize_t result)
 {
 	struct open_inode *inode = writing->file->inode;
 
-	size_floor_raise(inode, writing->span.start + count);
-	if (fuse_reply_write(request, count))
+	if (result != (ssize_t)(writing->span.end - writing->span.start)) {
+		if (result != -EOPNOTSUPP)
+			size_floor_lower(writing->mount, inode->node, 0);
+		reply_written(request, result);
+		return;
+	}
+	size_floor_raise(inode, writing->span.end);
+	if (fuse_reply_write(request, (size_t)result))
 		size_floor_lower(writing->mount, inode->node, 0);
 }
 
@@ -243,8 +249,10 @@ void tree_write(fuse_req_t request, const void *data, size_t size, off_t offset,
 	/* Before a write that goes past its cache, the kernel does not clear the bits itself. */
 	if (file->inode->node->has_set_id)
 		notify_attributes(writing.mount, file->inode->node);
-	if (result > 0 && !info->writepage)
-		reply_raising_floor(request, &writing, (size_t)result);
+	if (result < 0)
+		file->may_roll_back = true;
+	if (writing.appends)
+		reply_appended(request, &writing, result);
 	else
 		reply_written(request, result);
 }

@@ -40,4 +40,13 @@ load fs
 
 @test "no append is refused while the file is resized on the mount and behind it" {
 	on_both_paths fs_case appends-beside-resizes
+	on_both_paths fs_case append-after-overwrite-and-cut
+}
+
+@test "an append lands at the end after a large one has filled the disk" {
+	require_root
+	mount -t tmpfs -o size=3m tmpfs "$BACKING"
+	head -c 1M /dev/zero >"$BACKING/ballast"
+	mount_gdsfs
+	fs_case append-after-failed-parts
 }

@@ -133,6 +133,11 @@ holds_gpu_memory() {
 	server_case killed-write-lands-first
 }
 
+@test "nor do the parts of a killed caller's append" {
+	mount_gdsfs -o passthrough=no
+	server_case killed-append-lands-first
+}
+
 @test "more callers of a stuck file than threads hold up no other file, and are served in the end" {
 	limit_descriptors 1024
 	mount_gdsfs -o passthrough=no

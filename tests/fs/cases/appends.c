@@ -163,6 +163,36 @@ static void no_append_is_refused(void)
 	CHECK(write(fd, "k", 1) == 1 && has_text("file", "ok"));
 }
 
+/* The kernel does not wait for an asynchronous write within the file, nor take a size from it. */
+static void append_after_overwrite_and_cut(void)
+{
+	static char bytes[REQUEST_SIZE];
+	int fd = create("file", O_WRONLY), appender = MUST(open("file", O_WRONLY | O_APPEND));
+
+	if (!spawn())
+		for (;;)
+			CHECK(move_asynchronously(fd, true, bytes, sizeof(bytes), 0, 0) ==
+			      sizeof(bytes));
+	for (int i = 0; i < LINES / 4; i++) {
+		MUST(ftruncate(fd, 0));
+		CHECK(write(appender, bytes, LINE) == LINE);
+		MUST(ftruncate(fd, sizeof(bytes)));
+	}
+}
+
+/* Only its first parts fit, so the kernel never gets the size that they have reached. */
+static void append_after_failed_parts(void)
+{
+	static char bytes[LARGE_APPEND];
+	int fd = create("file", O_WRONLY | O_APPEND);
+	off_t size;
+
+	CHECK(move_asynchronously(fd, true, bytes, sizeof(bytes), 0, 0) < (ssize_t)sizeof(bytes));
+	size = status_of(BEHIND("file")).st_size;
+	MUST(unlink(BEHIND("../ballast")));
+	CHECK(write(fd, bytes, LINE) == LINE && status_of(BEHIND("file")).st_size == size + LINE);
+}
+
 static _Noreturn void append_and_reopen(void)
 {
 	char *bytes;
@@ -220,6 +250,8 @@ const struct fs_case append_cases[] = {
 	{"patch-beside-transfers", patch_beside_transfers},
 	{"flag-after-change-behind", flag_after_change_behind},
 	{"no-append-is-refused", no_append_is_refused},
+	{"append-after-overwrite-and-cut", append_after_overwrite_and_cut},
+	{"append-after-failed-parts", append_after_failed_parts},
 	{"appends-beside-resizes", appends_beside_resizes},
 	{0},
 };

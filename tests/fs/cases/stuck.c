@@ -138,13 +138,13 @@ static void use_late_write(int fd, const char *name)
 	MUST(write(fd, "new", 3));
 }
 
-static void killed_write_lands_first(void)
+static void write_after_killed(int flags, void (*use_first)(int fd, const char *name))
 {
 	pid_t first, second;
 
 	make_file("stuck");
-	first = prepare("stuck", O_WRONLY, use_write);
-	second = prepare("stuck", O_WRONLY, use_late_write);
+	first = prepare("stuck", flags, use_first);
+	second = prepare("stuck", flags, use_late_write);
 	put(BEHIND("STUCK"), "");
 	kill(first, SIGCONT);
 	usleep(300000);
@@ -154,7 +154,30 @@ static void killed_write_lands_first(void)
 	MUST(unlink(BEHIND("STUCK")));
 	reap(second);
 	usleep(100000);
+}
+
+static void killed_write_lands_first(void)
+{
+	write_after_killed(O_WRONLY, use_write);
 	CHECK(has_text(BEHIND("stuck"), "new"));
+}
+
+static void use_write_in_parts(int fd, const char *name)
+{
+	static char bytes[SIZE];
+
+	(void)name;
+	MUST(move_asynchronously(fd, true, bytes, SIZE, 0, 0));
+}
+
+static void killed_append_lands_first(void)
+{
+	char end[3];
+	int fd;
+
+	write_after_killed(O_WRONLY | O_APPEND, use_write_in_parts);
+	fd = MUST(open(BEHIND("stuck"), O_RDONLY));
+	CHECK(pread(fd, end, 3, fd_status(fd).st_size - 3) == 3 && memcmp(end, "new", 3) == 0);
 }
 
 /* The suite has limited the daemon to fewer threads than there are readers. */
@@ -191,6 +214,7 @@ static void crowd(void)
 const struct fs_case stuck_cases[] = {
 	{"killable", killable},
 	{"killed-write-lands-first", killed_write_lands_first},
+	{"killed-append-lands-first", killed_append_lands_first},
 	{"crowd", crowd},
 	{0},
 };
