@@ -75,6 +75,10 @@ load fs
 	on_both_paths fs_case looks-beside-read-into-mapping
 }
 
+@test "a read of a read-only file into a mapping loses nothing to opens, mappings and writes" {
+	on_both_paths fs_case drops-beside-cached-read
+}
+
 @test "a store changes the time by msync, and undoes no time or mode that was set after it" {
 	on_both_paths fs_case stores-and-times
 }

@@ -106,6 +106,35 @@ static void looks_beside_read_into_mapping(void)
 	MUST(kill(looker, SIGKILL));
 }
 
+static _Noreturn void drop_pages(int fd)
+{
+	for (;;) {
+		MUST(close(MUST(open("file", O_RDONLY))));
+		MUST(munmap(map(fd, PAGE), PAGE));
+		MUST(pwrite(fd, "x", 1, MIB));
+		status_of("file");
+	}
+}
+
+/* A read by the cache pins no page, so no drop can take its bytes. */
+static void drops_beside_cached_read(void)
+{
+	static char expected[2][MIB];
+	int fd, source = create(BEHIND("source"), O_WRONLY);
+	char *bytes = map_sparse("file", &fd);
+
+	memset(expected[0], 'a', MIB);
+	memset(expected[1], 'b', MIB);
+	CHECK(write(source, expected, sizeof(expected)) == sizeof(expected));
+	source = MUST(open("source", O_RDONLY));
+	if (!spawn())
+		drop_pages(fd);
+	for (size_t round = 0; round < 40; round++) {
+		CHECK(pread(source, bytes, MIB, (off_t)(round % 2 * MIB)) == MIB);
+		CHECK(memcmp(bytes, expected[round % 2], MIB) == 0);
+	}
+}
+
 static void stores_and_times(void)
 {
 	const struct timespec times[] = {{.tv_sec = 1000}, {.tv_sec = 1000}};
@@ -244,6 +273,7 @@ const struct fs_case content_cases[] = {
 	{"sendfile-from-appender", sendfile_from_appender},
 	{"sendfile-from-later-appender", sendfile_from_later_appender},
 	{"reader-of-growing-file", reader_of_growing_file},
+	{"drops-beside-cached-read", drops_beside_cached_read},
 	{"stores-and-times", stores_and_times},
 	{"store-beside-append-behind", store_beside_append_behind},
 	{"tail-of-append-behind", tail_of_append_behind},
