@@ -12,6 +12,9 @@
 struct receiver {
 	pthread_t thread;
 	_Atomic uint64_t steps; /* odd between intake_begin and intake_end */
+
+	/* Guarded by the lock of the intake. */
+	uint64_t awaited; /* its steps when the wait began */
 	LIST_ENTRY(receiver) link;
 };
 
@@ -43,23 +46,29 @@ void intake_end(void)
 }
 
 /* Only waking a thread shows that it has no request. A signal just before its wait is lost. */
-static void await_step(const struct receiver *receiver)
+static bool wake_awaited(const struct intake *intake)
 {
-	uint64_t steps = receiver->steps;
+	const struct receiver *receiver;
+	bool is_any = false;
 
-	for (unsigned int pause_us = FIRST_PAUSE_US; steps % 2 && receiver->steps == steps;
-	     pause_us = (unsigned int)min_u64(UINT64_C(2) * pause_us, LONGEST_PAUSE_US)) {
-		pthread_kill(receiver->thread, WAKE_SIGNAL);
-		usleep(pause_us);
+	LIST_FOREACH(receiver, &intake->receivers, link) {
+		if (receiver->awaited % 2 && receiver->steps == receiver->awaited) {
+			pthread_kill(receiver->thread, WAKE_SIGNAL);
+			is_any = true;
+		}
 	}
+	return is_any;
 }
 
 void intake_await(struct intake *intake)
 {
-	const struct receiver *receiver;
+	struct receiver *receiver;
 
 	pthread_mutex_lock(&intake->lock);
 	LIST_FOREACH(receiver, &intake->receivers, link)
-		await_step(receiver);
+		receiver->awaited = receiver->steps;
+	for (unsigned int pause_us = FIRST_PAUSE_US; wake_awaited(intake);
+	     pause_us = (unsigned int)min_u64(UINT64_C(2) * pause_us, LONGEST_PAUSE_US))
+		usleep(pause_us);
 	pthread_mutex_unlock(&intake->lock);
 }
