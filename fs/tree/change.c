@@ -1,7 +1,6 @@
 /* Orders writes and write-backs, and drops the pages that a write has outdated. */
 #include "fs/tree/change.h"
 
-#include "fs/tree/ioctl_appends.h"
 #include "fs/tree/tree.h"
 
 #include <stdatomic.h>

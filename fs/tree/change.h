@@ -81,4 +81,18 @@ int change_attributes(struct mount *mount, struct node *node);
 int change_size(struct mount *mount, struct node *node, uint64_t size, bool may_roll_back,
 		int (*truncate)(void *argument), void *argument);
 
+/* ioctl_appends.c has the rest. */
+
+static inline bool is_ioctl_append(const struct change *change)
+{
+	return change->kind == CHANGE_TRANSFER && span_is_empty(change->claimed);
+}
+
+/* Call it when it is the change's turn, with the lock of the cache, which it drops meanwhile. */
+void ioctl_appends_delimit(struct change *change);
+/* Whether an earlier append by ioctl, which has yet to return, has appended the byte. */
+bool ioctl_appends_cover(const struct change *change, uint64_t offset);
+/* Call it once the kernel has the new size. Waits for the writes that may have taken the old. */
+void ioctl_append_await_writers(const struct change *change);
+
 #endif

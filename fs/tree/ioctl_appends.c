@@ -1,6 +1,9 @@
-/* Follows where the appends by ioctl have landed, among the changes of an inode. */
-#include "fs/tree/ioctl_appends.h"
-
+/*
+ * Of all appends, only one by ioctl runs outside the kernel's lock on the inode. An append by
+ * RWF_APPEND that comes meanwhile is aimed at the old end, and FUSE sends it as a plain write. So
+ * an append by ioctl has the file to itself, and its bytes stay known until no such write is left.
+ */
+#include "fs/tree/change.h"
 #include "fs/tree/tree.h"
 
 /* Call it with the lock. Returns an earlier ioctl that may have appended the byte, or NULL. */

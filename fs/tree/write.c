@@ -1,6 +1,5 @@
 /* Changes the data of open files that the kernel does not pass through itself. */
 #include "fs/tree/change.h"
-#include "fs/tree/ioctl_appends.h"
 #include "fs/tree/open.h"
 #include "fs/tree/operations.h"
 #include "fs/tree/size_floor.h"
