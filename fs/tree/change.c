@@ -196,7 +196,7 @@ static void settle_cached_write(struct errand *errand)
 {
 	struct cached_write *write = container_of(errand, struct cached_write, errand);
 	struct cache_state *cache = &write->change.inode->cache;
-	uint64_t end = write->span.end;
+	uint64_t end = write->end;
 
 	settle(&write->change, write->appended ? size_or_zero(write->change.inode) : end, end);
 	pthread_mutex_lock(&cache->lock);
@@ -214,7 +214,8 @@ static bool pages_are_right(const struct cached_write *write, bool landed_elsewh
 {
 	const struct open_inode *inode = write->change.inode;
 
-	return !landed_elsewhere && write->span.start <= inode->node->known_size &&
+	return write->end == write->span.end && !landed_elsewhere &&
+	       write->span.start <= inode->node->known_size &&
 	       !spans_overlap(inode->cache.filled, write->span);
 }
 
@@ -252,10 +253,10 @@ void change_end_cached_write(struct cached_write *write)
 	bool is_right;
 
 	/* The kernel has filled the last page, but a reader may hold one that was dropped. */
-	if (write->span.end > known)
+	if (write->end > known)
 		tail_readers_await(&inode->tail_readers, inode->mount, inode->node, 0);
 	pthread_mutex_lock(&cache->lock);
-	is_right = span_is_empty(write->span) || pages_are_right(write, landed_elsewhere);
+	is_right = pages_are_right(write, landed_elsewhere);
 	cache->fills++;
 	cache_hint_stores(inode);
 	cache->filled = (struct span){0};
@@ -268,8 +269,8 @@ void change_end_cached_write(struct cached_write *write)
 		drop_pages_aside(write);
 		return;
 	}
-	if (!span_is_empty(write->span) && write->span.end > known)
-		atomic_compare_exchange_strong(&inode->node->known_size, &known, write->span.end);
+	if (write->end > known)
+		atomic_compare_exchange_strong(&inode->node->known_size, &known, write->end);
 	change_end(&write->change);
 	free(write);
 }

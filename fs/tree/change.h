@@ -59,7 +59,8 @@ void change_end_transfer(struct change *change);
  */
 struct cached_write {
 	struct change change;
-	struct span span; /* where the kernel has put what was written */
+	struct span span; /* where the kernel has put the bytes, even those that then failed */
+	uint64_t end;	  /* of those that were written, or 0 without any */
 	bool appended;
 	struct errand errand;
 };

@@ -167,7 +167,8 @@ static ssize_t write_through_cache(const struct writing *writing)
 	result = check_place(writing, &write->change);
 	if (!result)
 		result = write_as_opener(writing, writing->span);
-	write->span = span_written(writing->span.start, result);
+	write->span = writing->span;
+	write->end = result > 0 ? span_written(writing->span.start, result).end : 0;
 	write->appended = writing->appends;
 	change_end_cached_write(write);
 	return result;

@@ -87,6 +87,16 @@ load fs
 	on_both_paths fs_case store-beside-append-behind
 }
 
+@test "what a write could not put into the file is in no mapping either, also before Linux 6.6" {
+	require_root
+	mount -t tmpfs -o size=1m tmpfs "$BACKING"
+	mount_gdsfs -o passthrough=no
+	fs_case failed-writes-beside-mapping
+	unmount_gdsfs
+	mount_as_on_old_kernel
+	fs_case failed-writes-beside-mapping
+}
+
 @test "readers of a log that grows behind the mount see no zeros" {
 	on_both_paths fs_case tail-of-append-behind
 }

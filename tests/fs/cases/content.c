@@ -175,6 +175,33 @@ static void store_beside_append_behind(void)
 	CHECK(has_text(BEHIND("file"), "One, T"));
 }
 
+/* On a small tmpfs. Through the cache, the kernel copies a write into its pages before it asks. */
+static void failed_writes_beside_mapping(void)
+{
+	static const char zeros[2 * PAGE];
+	int fd, filler = create(BEHIND("filler"), O_WRONLY);
+	char *bytes = map_sparse("file", &fd);
+
+	MUST(pwrite(fd, "a", 1, 0));
+	while (write(filler, zeros, PAGE) > 0)
+		continue;
+	CHECK(memcmp(bytes + PAGE, zeros, 2 * PAGE) == 0);
+	FAILS(pwrite(fd, "failed", 6, 2 * PAGE), ENOSPC);
+	CHECK(memcmp(bytes + PAGE, zeros, 2 * PAGE) == 0);
+	bytes[0] = 'b';
+	CHECK(pwrite(fd, "short", 5, PAGE - 2) == 2);
+	CHECK(memcmp(bytes + PAGE - 2, "sh", 2) == 0 && memcmp(bytes + PAGE, zeros, PAGE) == 0);
+
+	MUST(ftruncate(filler, 0));
+	bytes[2 * PAGE - 1] = bytes[3 * PAGE - 1] = 'c';
+	MUST(msync(bytes, MIB, MS_SYNC));
+	bytes = map(MUST(open(BEHIND("file"), O_RDWR)), MIB);
+	CHECK(bytes[0] == 'b' && memcmp(bytes + PAGE - 2, "sh", 2) == 0);
+	for (size_t page = 1; page <= 2; page++)
+		CHECK(memcmp(bytes + page * PAGE, zeros, PAGE - 1) == 0 &&
+		      bytes[(page + 1) * PAGE - 1] == 'c');
+}
+
 static void check_tail_until(uint64_t end_ns)
 {
 	char tail[2 * PAGE];
@@ -276,6 +303,7 @@ const struct fs_case content_cases[] = {
 	{"drops-beside-cached-read", drops_beside_cached_read},
 	{"stores-and-times", stores_and_times},
 	{"store-beside-append-behind", store_beside_append_behind},
+	{"failed-writes-beside-mapping", failed_writes_beside_mapping},
 	{"tail-of-append-behind", tail_of_append_behind},
 	{"synchronous-write", synchronous_write},
 	{"notified-transfer", notified_transfer},
