@@ -70,21 +70,24 @@ static bool has_option(int socket, int option, int wanted)
 	       value == wanted;
 }
 
-/*
- * The peer must be the caller, or the daemon would speak to a third party with its own credentials.
- * One message for each socket bounds the descriptors that a user can leave in flight.
- */
+bool lending_socket_is_empty(int socket)
+{
+	int unread;
+
+	return ioctl(socket, SIOCOUTQ, &unread) == 0 && !unread;
+}
+
+/* The peer must be the caller, or the daemon would speak to a third party with its credentials. */
 static int check_socket(int socket, pid_t process, uid_t user)
 {
 	struct ucred peer;
-	int unread;
 
 	if (!has_option(socket, SO_DOMAIN, AF_UNIX) ||
 	    !has_option(socket, SO_TYPE, SOCK_SEQPACKET) ||
 	    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
-	    peer.uid != user || peer.pid != process || ioctl(socket, SIOCOUTQ, &unread) < 0)
+	    peer.uid != user || peer.pid != process)
 		return -ENOTSOCK;
-	return unread ? -EBUSY : 0;
+	return lending_socket_is_empty(socket) ? 0 : -EBUSY;
 }
 
 int lending_socket_open(const struct gdsfs_socket *named, pid_t process, uid_t user)

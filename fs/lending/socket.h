@@ -1,11 +1,12 @@
 /*
  * The way by which descriptors of any kind reach a caller who waits in an ioctl. The socket is the
- * caller's, so gdsfsd has it only for that request, and neither reads from it nor waits on it.
+ * caller's, so gdsfsd neither reads from it nor waits on it.
  */
 #ifndef GDSFS_LENDING_SOCKET_H
 #define GDSFS_LENDING_SOCKET_H
 
 #include <gdsfs/ioctl.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 /*
@@ -16,5 +17,7 @@
 int lending_socket_open(const struct gdsfs_socket *named, pid_t process, uid_t user);
 /* Sends one message with the descriptors, which stay open. Returns 0 or -errno. */
 int lending_socket_send(int socket, const int *fds, unsigned int count);
+/* Whether all that was sent by it has been received, or thrown away. */
+bool lending_socket_is_empty(int socket);
 
 #endif

@@ -10,6 +10,7 @@
 #include "fs/lending/socket.h"
 #include "fs/requests/beneath.h"
 #include "fs/requests/confinement.h"
+#include "fs/requests/delivery.h"
 #include "fs/tree/sight.h"
 
 #include <fcntl.h>
@@ -94,7 +95,7 @@ static uint32_t loan_flags(const struct request *request)
 	return config_of(request->service)->tuning.direct_io ? 0 : GDSFS_LOAN_NO_DIRECT_IO;
 }
 
-static int lend_own_file(struct request *request, const struct stat *info, int socket)
+static int lend_own_file(struct request *request, const struct stat *info, int *socket)
 {
 	struct mount *mount = request->service->mount;
 	const struct handle *handle = request->handle;
@@ -118,7 +119,7 @@ static int lend_own_file(struct request *request, const struct stat *info, int s
 	request->fds[request->fd_count++] = fd;
 	lend->flags = loan_flags(request);
 	lend->hint = hints_index(mount->hints, file_key_of(info));
-	return lending_socket_send(socket, (int[]){fd, hints_fd(mount->hints)}, write ? 1 : 2);
+	return delivery_send(request, socket, (int[]){fd, hints_fd(mount->hints)}, write ? 1 : 2);
 }
 
 /* The real directory says which file the name means, and `lendable` gives the descriptor. */
@@ -138,7 +139,7 @@ static int open_named(struct request *request, int lendable, const char *name, s
 	return 0;
 }
 
-static int lend_named_files(struct request *request, const struct stat *info, int socket)
+static int lend_named_files(struct request *request, const struct stat *info, int *socket)
 {
 	struct mount *mount = request->service->mount;
 	struct gdsfs_lend_files *files = &request->payload.lend_files;
@@ -162,7 +163,7 @@ static int lend_named_files(struct request *request, const struct stat *info, in
 		if (hints_show_stores(mount->hints, file_key_of(&opened[i])))
 			tree_flush_stores(mount, &opened[i], WHOLE_FILE);
 	files->flags = loan_flags(request);
-	return error ? error : lending_socket_send(socket, request->fds, request->fd_count);
+	return error ? error : delivery_send(request, socket, request->fds, request->fd_count);
 }
 
 static int lend(struct request *request)
@@ -175,6 +176,7 @@ static int lend(struct request *request)
 
 	if (!mount->hints)
 		return -EOPNOTSUPP;
+	deliveries_settle(request->user, false);
 	request_reserve_fds(request, OTHER_FDS + (by_name ? payload->lend_files.count : 1));
 	if (request->fd_allowance <= OTHER_FDS)
 		return -EAGAIN;
@@ -184,9 +186,9 @@ static int lend(struct request *request)
 		return socket;
 	error = stat_cached(mount, request->handle->fd, "", &info, NULL);
 	if (!error)
-		error = by_name ? lend_named_files(request, &info, socket)
-				: lend_own_file(request, &info, socket);
-	close(socket);
+		error = by_name ? lend_named_files(request, &info, &socket)
+				: lend_own_file(request, &info, &socket);
+	close_fd(&socket);
 	return error;
 }
 

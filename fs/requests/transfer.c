@@ -5,6 +5,7 @@
 #include "fs/pins/ram_locks.h"
 #include "fs/pins/resident.h"
 #include "fs/pins/table.h"
+#include "fs/requests/delivery.h"
 #include "fs/requests/fd_cache.h"
 #include "fs/workers/buffers.h"
 #include "fs/workers/spawner.h"
@@ -20,6 +21,7 @@
 #define WORKER_PROGRAM "gdsfs-worker"
 /* Threads contend for the descriptor table: 16 open no more files than 4, at four times the CPU. */
 #define OPENERS 4
+#define DELIVERY_WATCHERS 16
 /* The filesystem leaves a quarter of the descriptors to transfers. */
 #define DESCRIPTOR_DIVISOR 8
 
@@ -64,6 +66,7 @@ void transfers_destroy(struct mount *mount)
 
 	if (!service)
 		return;
+	thread_pool_destroy(service->delivery_watchers);
 	residents_destroy(service->residents);
 	ram_locks_destroy(service->ram_locks);
 	fd_cache_forget_all(service);
@@ -72,6 +75,7 @@ void transfers_destroy(struct mount *mount)
 		struct user *user = SLIST_FIRST(&service->users);
 
 		SLIST_REMOVE_HEAD(&service->users, link);
+		deliveries_settle(user, true);
 		free(user);
 	}
 	spawner_destroy(service->spawner);
@@ -106,7 +110,9 @@ int transfers_start(struct mount *mount)
 	service->history = history_create();
 	service->ram_locks = ram_locks_create(service);
 	service->residents = residents_create(service);
+	service->delivery_watchers = thread_pool_create("gdsfs-loans", DELIVERY_WATCHERS);
 	if (service->wake_fd >= 0 && service->history && service->ram_locks && service->residents &&
+	    service->delivery_watchers &&
 	    getrandom(&service->mount_id, sizeof(service->mount_id), 0) > 0)
 		error = start_spawner(service);
 	if (!error)
@@ -121,7 +127,7 @@ static bool any_request_is_left(const struct transfers *service)
 	const struct user *user;
 
 	SLIST_FOREACH(user, &service->users, link)
-	if (user->requests)
+	if (user->requests || user->deliveries.is_watched)
 		return true;
 	return false;
 }

@@ -86,6 +86,24 @@ require_user_namespaces() {
 	cases as_user alice library-cases loans_by_name_keep_within_the_users_share
 }
 
+daemons_sockets() {
+	find "/proc/$DAEMON_PID/fd" -lname 'socket:*' | wc -l
+}
+
+has_sockets_at_most() {
+	(($(daemons_sockets) <= $1))
+}
+
+@test "loans that a user never receives are bounded, and the daemon then lets go of their sockets" {
+	give_alice_data
+	ulimit -n 512
+	mount_gdsfs -o allow_other
+	before=$(daemons_sockets)
+	cases as_user alice library-cases loans_that_are_not_received_stay_in_the_users_share
+	wait_until has_sockets_at_most "$before"
+	cases as_user alice library-cases the_library_gets_a_loan
+}
+
 @test "a read-only mount over its own backing directory lends" {
 	give_alice_data
 	mount_gdsfs --at "$BACKING" -o allow_other,ro,passthrough=no

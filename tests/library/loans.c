@@ -252,6 +252,33 @@ CASE(loans_by_name_keep_within_the_users_share, ON_HOST | BY_NAME)
 	expect_same_bytes(actual, expected, sizeof(actual));
 }
 
+/* The suite has given the daemon 512 descriptors, so that a user's share is 64. */
+CASE(loans_that_are_not_received_stay_in_the_users_share, ON_HOST | BY_NAME)
+{
+	struct gdsfs_lend lend = {.kind = GDSFS_LOAN_READ};
+	int fd = scratch_fd(openat(mount_root(), "data", O_RDONLY)), pairs[64][2], error = 0;
+	struct received_fds lent;
+	size_t count = 0;
+	char byte;
+
+	for (; !error && count < ARRAY_SIZE(pairs); count++) {
+		expect_success(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pairs[count]));
+		lend.socket.fd = pairs[count][1];
+		error = ask(fd, GDSFS_IOC_LEND, &lend);
+		expect_success(close(pairs[count][1]));
+	}
+	expect_error(error, EAGAIN);
+	/* Each counts for its socket, its file and the hints. */
+	expect_equal(count - 1, 64 / 3);
+	expect_equal(read_the_suites_file(), -1);
+
+	expect_equal(message_receive(pairs[0][0], &byte, 1, &lent, MSG_DONTWAIT), 1);
+	close_fds(&lent);
+	expect_soon(borrow_file(fd, GDSFS_LOAN_READ, &lent) == 0);
+	while (count)
+		expect_success(close(pairs[--count][0]));
+}
+
 /* The suite has made these, and has mounted another filesystem over "covered". */
 CASE(only_regular_files_under_the_directory_are_lent_by_name, ON_HOST | BY_NAME)
 {

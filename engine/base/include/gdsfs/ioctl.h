@@ -19,7 +19,7 @@
  *   ESRCH        the mount cannot see the calling process, so cannot take its memfd
  *   ENODEV       the mount's worker has no CUDA driver, or no GPU with this UUID
  *   ENOMEM       no memory, or no room for the worker's context on the GPU
- *   EAGAIN       the user has too many requests in flight
+ *   EAGAIN       the user has too many requests in flight, or loans not yet received
  *   EDQUOT       the user has too many registered buffers or pinned bytes
  *   EUSERS       the mount has too many workers
  *   EINPROGRESS  with GDSFS_NO_WAIT only: the worker is starting
