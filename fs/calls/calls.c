@@ -131,6 +131,7 @@ static void put_and_unlock(struct call *call)
 			calls->hooks->drop(calls->mount, call->inodes[i]);
 	free(call->bytes);
 	free(call);
+	calls->count--;
 }
 
 struct call *call_keep(void)
@@ -252,6 +253,7 @@ static struct call *call_create(struct calls *calls, void *request)
 		await_memory();
 	call_decode(calls->mount, call, request);
 	call->calls = calls;
+	calls->count++;
 	call->references = 1;
 	call->arrived_ns = now_ns();
 	call->errand.run = process_copy;
@@ -347,14 +349,9 @@ void call_abandon(struct call *call, int error, const void *answer, size_t size)
 	calls_send(calls, call->unique, error, answer, size);
 }
 
-bool calls_are_done(struct calls *calls)
+bool calls_are_done(const struct calls *calls)
 {
-	bool done;
-
-	pthread_mutex_lock(&calls->lock);
-	done = LIST_EMPTY(&calls->list);
-	pthread_mutex_unlock(&calls->lock);
-	return done;
+	return !calls->count;
 }
 
 int calls_create(struct mount *mount, const struct call_hooks *hooks, unsigned int threads,

@@ -25,6 +25,7 @@ struct calls {
 	struct thread_pool *pool; /* for errands, and for calls that have had to wait */
 	pthread_t watchdog;
 	struct intake intake;
+	_Atomic unsigned int count; /* a call that has left the list still has inodes to drop */
 
 	pthread_mutex_t lock;	 /* guards all that follows */
 	pthread_cond_t wake;	 /* of the watchdog */
@@ -41,7 +42,7 @@ int calls_create(struct mount *mount, const struct call_hooks *hooks, unsigned i
 		 struct calls **created);
 /* Call it once no call is left. Takes NULL. */
 void calls_destroy(struct calls *calls);
-bool calls_are_done(struct calls *calls);
+bool calls_are_done(const struct calls *calls);
 
 /* Serves the request on this thread, or queues a copy of it if it must wait. It calls intake_end.
  */

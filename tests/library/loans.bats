@@ -31,6 +31,7 @@ require_user_namespaces() {
 	local options
 
 	require_root
+	skip_under_tsan "it allows no new thread after such a fork"
 	for options in passthrough=yes passthrough=no; do
 		mount_gdsfs -o "$options"
 		cases library-cases loans
