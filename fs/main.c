@@ -145,6 +145,7 @@ static void wait_for_the_end(struct mount *mount, struct loop *loop)
 		if (number == SIGHUP) {
 			control_reload(mount);
 		} else {
+			transfers_tidy(mount);
 			tree_tidy(mount);
 			loop_tidy(loop);
 		}

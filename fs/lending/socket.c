@@ -1,6 +1,7 @@
 /* Takes a caller's socket from its process, or connects to it, and checks where it leads. */
 #include "fs/lending/socket.h"
 
+#include "engine/base/fd.h"
 #include "engine/base/message.h"
 #include "engine/base/proc.h"
 #include "engine/base/util.h"
@@ -104,6 +105,19 @@ int lending_socket_open(const struct gdsfs_socket *named, pid_t process, uid_t u
 	if (error)
 		close_fd(&fd);
 	return error ? error : fd;
+}
+
+/* A message without bytes can hold descriptors too, so only /proc tells. */
+int lending_socket_seal(int socket)
+{
+	char path[48], text[256];
+	int result;
+
+	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", socket);
+	result = shutdown(socket, SHUT_RD) < 0 ? -ENOTSOCK : read_text(path, text, sizeof(text));
+	if (result < 0)
+		return result == -ENOTSOCK ? result : -EAGAIN;
+	return strstr(text, "\nscm_fds: 0\n") ? 0 : -ENOTSOCK;
 }
 
 int lending_socket_send(int socket, const int *fds, unsigned int count)

@@ -15,6 +15,11 @@
  * the daemon cannot see it. Call it as the daemon.
  */
 int lending_socket_open(const struct gdsfs_socket *named, pid_t process, uid_t user);
+/*
+ * Makes sure that the socket has no descriptors to receive, and never will. To keep it would keep
+ * those open after their process. Returns 0, -ENOTSOCK or -EAGAIN.
+ */
+int lending_socket_seal(int socket);
 /* Sends one message with the descriptors, which stay open. Returns 0 or -errno. */
 int lending_socket_send(int socket, const int *fds, unsigned int count);
 /* Whether all that was sent by it has been received, or thrown away. */

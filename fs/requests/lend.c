@@ -10,7 +10,6 @@
 #include "fs/lending/socket.h"
 #include "fs/requests/beneath.h"
 #include "fs/requests/confinement.h"
-#include "fs/requests/delivery.h"
 #include "fs/tree/sight.h"
 
 #include <fcntl.h>
@@ -119,7 +118,7 @@ static int lend_own_file(struct request *request, const struct stat *info, int *
 	request->fds[request->fd_count++] = fd;
 	lend->flags = loan_flags(request);
 	lend->hint = hints_index(mount->hints, file_key_of(info));
-	return delivery_send(request, socket, (int[]){fd, hints_fd(mount->hints)}, write ? 1 : 2);
+	return request_lend(request, socket, (int[]){fd, hints_fd(mount->hints)}, write ? 1 : 2);
 }
 
 /* The real directory says which file the name means, and `lendable` gives the descriptor. */
@@ -163,7 +162,7 @@ static int lend_named_files(struct request *request, const struct stat *info, in
 		if (hints_show_stores(mount->hints, file_key_of(&opened[i])))
 			tree_flush_stores(mount, &opened[i], WHOLE_FILE);
 	files->flags = loan_flags(request);
-	return error ? error : delivery_send(request, socket, request->fds, request->fd_count);
+	return error ? error : request_lend(request, socket, request->fds, request->fd_count);
 }
 
 static int lend(struct request *request)
@@ -176,7 +175,6 @@ static int lend(struct request *request)
 
 	if (!mount->hints)
 		return -EOPNOTSUPP;
-	deliveries_settle(request->user, false);
 	request_reserve_fds(request, OTHER_FDS + (by_name ? payload->lend_files.count : 1));
 	if (request->fd_allowance <= OTHER_FDS)
 		return -EAGAIN;

@@ -5,7 +5,6 @@
 #include "fs/lending/socket.h"
 #include "fs/pins/resident.h"
 #include "fs/requests/backing.h"
-#include "fs/requests/delivery.h"
 #include "fs/workers/workers.h"
 
 #include <fcntl.h>
@@ -132,14 +131,13 @@ static int lend(struct request *request)
 
 	if (!request->service->mount->hints)
 		return -EOPNOTSUPP;
-	deliveries_settle(request->user, false);
 	socket = lending_socket_open(&asked->socket, request->caller.process, request->caller.uid);
 	if (socket < 0)
 		return socket;
 	result = find_copy(request, !(asked->flags & GDSFS_RESIDENT_REPORTS), &file);
 	if (result >= 0) {
 		request->fds[request->fd_count++] = result;
-		result = delivery_send(request, &socket, &result, 1);
+		result = request_lend(request, &socket, &result, 1);
 	}
 	close_fd(&socket);
 	return result;

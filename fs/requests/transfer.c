@@ -5,7 +5,6 @@
 #include "fs/pins/ram_locks.h"
 #include "fs/pins/resident.h"
 #include "fs/pins/table.h"
-#include "fs/requests/delivery.h"
 #include "fs/requests/fd_cache.h"
 #include "fs/workers/buffers.h"
 #include "fs/workers/spawner.h"
@@ -21,7 +20,6 @@
 #define WORKER_PROGRAM "gdsfs-worker"
 /* Threads contend for the descriptor table: 16 open no more files than 4, at four times the CPU. */
 #define OPENERS 4
-#define DELIVERY_WATCHERS 16
 /* The filesystem leaves a quarter of the descriptors to transfers. */
 #define DESCRIPTOR_DIVISOR 8
 
@@ -66,7 +64,7 @@ void transfers_destroy(struct mount *mount)
 
 	if (!service)
 		return;
-	thread_pool_destroy(service->delivery_watchers);
+	deliveries_destroy(&service->deliveries);
 	residents_destroy(service->residents);
 	ram_locks_destroy(service->ram_locks);
 	fd_cache_forget_all(service);
@@ -75,7 +73,6 @@ void transfers_destroy(struct mount *mount)
 		struct user *user = SLIST_FIRST(&service->users);
 
 		SLIST_REMOVE_HEAD(&service->users, link);
-		deliveries_settle(user, true);
 		free(user);
 	}
 	spawner_destroy(service->spawner);
@@ -104,15 +101,14 @@ int transfers_start(struct mount *mount)
 	service->storage = storage_of_root(mount);
 	getrlimit(RLIMIT_NOFILE, &descriptors);
 	service->descriptor_share = descriptors.rlim_cur / DESCRIPTOR_DIVISOR;
+	deliveries_init(&service->deliveries, mount->owner, service->descriptor_share);
 	apply_settings(service);
 
 	service->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	service->history = history_create();
 	service->ram_locks = ram_locks_create(service);
 	service->residents = residents_create(service);
-	service->delivery_watchers = thread_pool_create("gdsfs-loans", DELIVERY_WATCHERS);
 	if (service->wake_fd >= 0 && service->history && service->ram_locks && service->residents &&
-	    service->delivery_watchers &&
 	    getrandom(&service->mount_id, sizeof(service->mount_id), 0) > 0)
 		error = start_spawner(service);
 	if (!error)
@@ -127,7 +123,7 @@ static bool any_request_is_left(const struct transfers *service)
 	const struct user *user;
 
 	SLIST_FOREACH(user, &service->users, link)
-	if (user->requests || user->deliveries.is_watched)
+	if (user->requests)
 		return true;
 	return false;
 }
@@ -160,6 +156,11 @@ bool transfers_stop(struct mount *mount, uint64_t patience_ns)
 		return false;
 	pthread_join(service->supervisor, NULL);
 	return await_requests(service, patience_ns);
+}
+
+void transfers_tidy(struct mount *mount)
+{
+	deliveries_tidy(&mount->transfers->deliveries);
 }
 
 void transfers_forget_handle(struct mount *mount, const struct handle *handle)

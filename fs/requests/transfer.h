@@ -17,6 +17,8 @@ int transfers_start(struct mount *mount);
 bool transfers_stop(struct mount *mount, uint64_t patience_ns);
 /* Call it once FUSE is served no more, and before the session is destroyed. */
 void transfers_destroy(struct mount *mount);
+/* Call it about once a second. */
+void transfers_tidy(struct mount *mount);
 
 /* These three reply to the request, now or later. The names start with XATTR_PREFIX. */
 void transfer_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned int command,

@@ -75,6 +75,14 @@ static inline int as_passing(int error)
 	return error == -EMFILE || error == -ENFILE ? -EAGAIN : error;
 }
 
+/* As deliveries_send, to the caller. */
+static inline int request_lend(struct request *request, int *socket, const int *fds,
+			       unsigned int count)
+{
+	return deliveries_send(&request->service->deliveries, request->caller.uid, socket, fds,
+			       count);
+}
+
 /* If it fails, it has replied, and returns NULL. It counts towards the caller's limit. */
 struct request *request_create(fuse_req_t fuse, enum origin origin, unsigned int command,
 			       fuse_ino_t inode, const struct handle *handle);

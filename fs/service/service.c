@@ -31,7 +31,6 @@ struct user *service_user(struct transfers *service, uid_t uid)
 	user = calloc(1, sizeof(*user));
 	if (user) {
 		user->uid = uid;
-		pthread_mutex_init(&user->deliveries.lock, NULL);
 		SLIST_INSERT_HEAD(&service->users, user, link);
 	}
 	return user;

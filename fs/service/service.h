@@ -8,6 +8,7 @@
 #include "engine/protocol.h"
 #include "fs/base/log.h"
 #include "fs/config/config.h"
+#include "fs/lending/deliveries.h"
 #include "fs/status/stats.h"
 #include "fs/tree/access.h"
 #include "fs/tree/caller.h"
@@ -16,15 +17,6 @@
 #include <stdatomic.h>
 
 #define DETAIL_SIZE sizeof(((struct event_message *)NULL)->detail)
-
-/* The loans that a user may not have received yet, for fs/requests/delivery.c. */
-struct deliveries {
-	struct transfers *service;
-	struct task watcher;
-	pthread_mutex_t lock;
-	LIST_HEAD(, delivery) list;
-	atomic_bool is_watched;
-};
 
 /* It lasts as long as the mount. */
 struct user {
@@ -38,7 +30,6 @@ struct user {
 	atomic_uint prefetches;
 	uint64_t held_files, held_pieces; /* guarded by the lock of ram_locks */
 	bool cufile_crashed;
-	struct deliveries deliveries;
 	SLIST_ENTRY(user) link;
 };
 
@@ -54,7 +45,7 @@ struct transfers {
 	struct history *history;
 	struct ram_locks *ram_locks;
 	struct residents *residents;
-	struct thread_pool *delivery_watchers;
+	struct deliveries deliveries;
 	atomic_bool stopping;
 	atomic_bool has_root_worker; /* or has had one */
 	sem_t openers;		     /* of files by name */

@@ -97,10 +97,11 @@ has_sockets_at_most() {
 
 @test "loans that a user never receives are bounded, and the daemon then lets go of their sockets" {
 	give_alice_data
-	ulimit -n 512
+	ulimit -n 8192
 	mount_gdsfs -o allow_other
 	before=$(daemons_sockets)
-	cases as_user alice library-cases loans_that_are_not_received_stay_in_the_users_share
+	cases as_user alice library-cases loans_that_are_not_received_are_bounded \
+		the_daemon_keeps_no_socket_that_holds_descriptors
 	wait_until has_sockets_at_most "$before"
 	cases as_user alice library-cases the_library_gets_a_loan
 }

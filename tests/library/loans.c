@@ -252,31 +252,44 @@ CASE(loans_by_name_keep_within_the_users_share, ON_HOST | BY_NAME)
 	expect_same_bytes(actual, expected, sizeof(actual));
 }
 
-/* The suite has given the daemon 512 descriptors, so that a user's share is 64. */
-CASE(loans_that_are_not_received_stay_in_the_users_share, ON_HOST | BY_NAME)
+/* The daemon's own limit is far above the 1,024 at which its user's other processes are refused. */
+CASE(loans_that_are_not_received_are_bounded, ON_HOST | BY_NAME)
 {
-	struct gdsfs_lend lend = {.kind = GDSFS_LOAN_READ};
-	int fd = scratch_fd(openat(mount_root(), "data", O_RDONLY)), pairs[64][2], error = 0;
+	struct gdsfs_lend_files request = {.count = GDSFS_FILES_MAX};
 	struct received_fds lent;
-	size_t count = 0;
-	char byte;
+	char *end = request.names, byte;
+	int pairs[4][2];
 
-	for (; !error && count < ARRAY_SIZE(pairs); count++) {
-		expect_success(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pairs[count]));
-		lend.socket.fd = pairs[count][1];
-		error = ask(fd, GDSFS_IOC_LEND, &lend);
-		expect_success(close(pairs[count][1]));
+	for (size_t i = 0; i < GDSFS_FILES_MAX; i++)
+		end = stpcpy(end, "data") + 1;
+	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
+		make_pair(SOCK_SEQPACKET, pairs[i]);
+		request.socket.fd = pairs[i][1];
+		expect_error(ask(mount_root(), GDSFS_IOC_LEND_FILES, &request), i < 3 ? 0 : EAGAIN);
 	}
-	expect_error(error, EAGAIN);
-	/* Each counts for its socket, its file and the hints. */
-	expect_equal(count - 1, 64 / 3);
-	expect_equal(read_the_suites_file(), -1);
+	expect(read_the_suites_file() >= 0);
 
 	expect_equal(message_receive(pairs[0][0], &byte, 1, &lent, MSG_DONTWAIT), 1);
+	expect_equal(lent.count, GDSFS_FILES_MAX);
 	close_fds(&lent);
-	expect_soon(borrow_file(fd, GDSFS_LOAN_READ, &lent) == 0);
-	while (count)
-		expect_success(close(pairs[--count][0]));
+	expect_error(ask(mount_root(), GDSFS_IOC_LEND_FILES, &request), 0);
+}
+
+/* A socket that holds its own peer would stay open for as long as the daemon keeps it. */
+CASE(the_daemon_keeps_no_socket_that_holds_descriptors, ON_HOST | BY_NAME)
+{
+	struct gdsfs_lend lend = {.kind = GDSFS_LOAN_READ};
+	int fd = scratch_fd(openat(mount_root(), "data", O_RDONLY)), before[2], after[2];
+
+	make_pair(SOCK_SEQPACKET, before);
+	expect_error(message_send(before[0], "", 0, before, 1, 0), 0);
+	lend.socket.fd = before[1];
+	expect_error(ask(fd, GDSFS_IOC_LEND, &lend), ENOTSOCK);
+
+	make_pair(SOCK_SEQPACKET, after);
+	lend.socket.fd = after[1];
+	expect_error(ask(fd, GDSFS_IOC_LEND, &lend), 0);
+	expect_error(message_send(after[0], "", 0, after, 1, 0), -EPIPE);
 }
 
 /* The suite has made these, and has mounted another filesystem over "covered". */

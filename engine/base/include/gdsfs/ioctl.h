@@ -280,12 +280,13 @@ struct gdsfs_query {
 /*
  * Lending: the mount sends descriptors of backing files, which the caller then reads by itself.
  * They come as SCM_RIGHTS in one message, which waits in the caller's socket when the ioctl
- * returns. The mount keeps nothing of the socket, and never reads from it. Further errors:
+ * returns. The mount never reads from the socket. If the caller is not the mount's owner, it shuts
+ * that end for receiving, and keeps it until the message is received. Further errors:
  *
  *   EOPNOTSUPP   lend=no, or this loan would give a right that the caller lacks on the mount
  *   EACCES       the caller may not open the file now
  *   ESRCH        the mount cannot reach the socket
- *   ENOTSOCK     it is not a socket as described here
+ *   ENOTSOCK     it is not a socket as described here, or has descriptors to receive
  *   EBUSY        an earlier message has yet to be received
  */
 struct gdsfs_socket {
