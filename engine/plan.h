@@ -29,7 +29,9 @@ struct piece {
 	uint32_t place; /* of its first byte in the chunk's staging memory */
 	uint32_t done;	/* by the file I/O */
 	int16_t error;
-	uint8_t index;		    /* in its chunk, if the direct route has needed that */
+	uint8_t index;	    /* in its chunk, if the direct route has needed that */
+	bool in_huge_range; /* set if its chunk waits: only the job's thread may read range->bytes
+			     */
 	struct pinned_pages *pages; /* that hold its bytes; NULL if the chunk has them in a slot */
 };
 

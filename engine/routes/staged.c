@@ -158,7 +158,7 @@ static void read_chunk(struct work *work)
 		segment = segment_at(chunk, i, fd);
 		if (segment.first->range->name && !open_named(&segment))
 			continue;
-		if (chunk->waits && segment.length && segment.first->range->bytes >= HUGE_RANGE_MIN)
+		if (chunk->waits && segment.length && segment.first->in_huge_range)
 			folios_load(segment.fd, segment.file_offset, segment.length);
 		if (can_tell && segment.count < chunk->plan.count)
 			error = read_without_waiting(&segment);
@@ -228,6 +228,10 @@ static bool should_demote(const struct pipeline *pipeline, const struct chunk *c
 
 static void begin_io(struct chunk *chunk)
 {
+	struct piece *pieces = chunk->plan.pieces;
+
+	for (unsigned int i = 0; chunk->waits && i < chunk->plan.count; i++)
+		pieces[i].in_huge_range = pieces[i].range->bytes >= HUGE_RANGE_MIN;
 	chunk->demotes = should_demote(chunk->pipeline, chunk);
 	chunk_start_work(chunk, chunk->waits ? RUN_ON_WAITER : RUN_ON_COPIER,
 			 chunk->pipeline->job->write ? write_chunk : read_chunk);
