@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import traceback
 
 import pytest
 from support import ROOT
@@ -105,9 +106,11 @@ def test_a_save_that_is_killed_at_any_step_leaves_a_whole_checkpoint(tmp_path):
         if not (child := os.fork()):
             try:
                 torch.set_num_threads(1)
+                torch.Tensor.is_pinned = lambda _: False  # it asks CUDA, which a fork has broken
                 save_and_die(folder, calls)
                 os._exit(0)
             finally:
+                traceback.print_exc()
                 os._exit(1)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         found.append(stored_generation(folder))
