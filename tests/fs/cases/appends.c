@@ -70,8 +70,8 @@ static _Noreturn void append_lines(enum way way)
 	char *line;
 	int buffer = host_buffer(LINE + 1, &line);
 
-	for (int i = 0; i < LINES; i++) {
-		snprintf(line, LINE + 1, "%c%6d\n", 'a' + way, i);
+	for (unsigned short i = 0; i < LINES; i++) {
+		snprintf(line, LINE + 1, "%c%6hu\n", 'a' + way, i);
 		if (way == BY_FLAG)
 			CHECK(TEMP_FAILURE_RETRY(write_text(fd, line, 0, RWF_APPEND)) == LINE);
 		else if (by_flag)
