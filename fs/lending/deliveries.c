@@ -21,7 +21,7 @@ struct delivery {
 	unsigned int charge;
 	uint64_t begun_ns;
 	_Atomic bool is_sent; /* until then its socket is empty, and the sender's */
-	LIST_ENTRY(delivery) link;
+	struct delivery *next;
 };
 
 void deliveries_init(struct deliveries *deliveries, uid_t owner, uint64_t share)
@@ -34,14 +34,14 @@ void deliveries_init(struct deliveries *deliveries, uid_t owner, uint64_t share)
 /* Call it with the lock. A sealed socket holds no descriptor, so its close waits for nothing. */
 static void close_sockets(struct deliveries *deliveries, bool even_unreceived)
 {
-	for (struct delivery *delivery = LIST_FIRST(&deliveries->list), *next; delivery;
-	     delivery = next) {
-		next = LIST_NEXT(delivery, link);
+	for (struct delivery **link = &deliveries->list, *delivery; (delivery = *link);) {
 		if (even_unreceived ||
 		    (delivery->is_sent && lending_socket_is_empty(delivery->socket))) {
-			LIST_REMOVE(delivery, link);
+			*link = delivery->next;
 			close(delivery->socket);
 			free(delivery);
+		} else {
+			link = &delivery->next;
 		}
 	}
 }
@@ -62,10 +62,10 @@ void deliveries_tidy(struct deliveries *deliveries)
 static bool has_room(const struct deliveries *deliveries, const struct delivery *wanted,
 		     uint64_t *latest_ns)
 {
-	const struct delivery *delivery;
 	uint64_t taken = 2 * (uint64_t)wanted->charge;
 
-	LIST_FOREACH(delivery, &deliveries->list, link) {
+	for (const struct delivery *delivery = deliveries->list; delivery;
+	     delivery = delivery->next) {
 		taken += (uint64_t)delivery->charge * (delivery->user == wanted->user ? 2 : 1);
 		*latest_ns = max_u64(*latest_ns, delivery->begun_ns);
 	}
@@ -86,8 +86,10 @@ static bool admit(struct deliveries *deliveries, struct delivery *wanted)
 			is_admitted = has_room(deliveries, wanted, &latest_ns);
 		}
 		wanted->begun_ns = now;
-		if (is_admitted)
-			LIST_INSERT_HEAD(&deliveries->list, wanted, link);
+		if (is_admitted) {
+			wanted->next = deliveries->list;
+			deliveries->list = wanted;
+		}
 		pthread_mutex_unlock(&deliveries->lock);
 		if (is_admitted || now > min_u64(asked_ns, latest_ns) + RECEIVE_PATIENCE_NS)
 			return is_admitted;

@@ -8,14 +8,13 @@
 
 #include <pthread.h>
 #include <stdint.h>
-#include <sys/queue.h>
 #include <sys/types.h>
 
 struct deliveries {
 	uid_t owner;	    /* the daemon's user, who is not bounded */
 	unsigned int limit; /* of the descriptors that wait, for all users */
 	pthread_mutex_t lock;
-	LIST_HEAD(, delivery) list;
+	struct delivery *list;
 };
 
 /* One user can leave up to `share` descriptors waiting, and all make it keep half as many. */
