@@ -74,14 +74,15 @@ static int await_copy(struct making *making, const struct gdsfs_progress *progre
 
 /* Such a file starts with the length of its JSON header, and aligns what follows to 8 bytes only.
  */
-static uint64_t start_of_safetensors(int fd)
+static uint64_t start_of_safetensors(int fd, uint64_t size)
 {
 	struct {
 		uint64_t length;
 		char text[8];
 	} head = {0};
 
-	return pread(fd, &head, sizeof(head), 0) == sizeof(head) && head.text[0] == '{'
+	return pread(fd, &head, sizeof(head), 0) == sizeof(head) && head.text[0] == '{' &&
+			       le64toh(head.length) < size
 		       ? sizeof(head.length) + le64toh(head.length)
 		       : 0;
 }
@@ -135,7 +136,8 @@ int resident_make(struct gdsfs_file *file, CUdevice gpu, uint64_t aligned_offset
 		return error;
 	making.request.tag = (uintptr_t)&making ^ now_ns();
 	making.request.aligned_offset =
-		aligned_offset ? aligned_offset : start_of_safetensors(file->fd);
+		aligned_offset ? aligned_offset
+			       : start_of_safetensors(file->fd, (uint64_t)info.st_size);
 	return explain(await_copy(&making, progress, (uint64_t)info.st_size),
 		       (uint64_t)info.st_size);
 }

@@ -202,6 +202,8 @@ holders() {
 	for name in a b c; do
 		make_file "$BACKING/$name" 2M
 	done
+	# It is no safetensors file, whose copy would be shifted and take another 2 MiB.
+	printf 'too long{' 1<>"$BACKING/a"
 	mount_gdsfs -o allow_other,resident_budget=4M
 	run -1 as_user alice gdsfs pin --gpu 0 --resident "$MNT"/{a,b}
 	assert_contains "$output" resident_budget
