@@ -41,12 +41,10 @@ static int read_entry(long id, struct mount_entry *entry)
 
 static long mount_id_of(int fd)
 {
-	char path[64], text[256];
+	char text[256];
 	const char *field;
-	int length;
+	int length = read_text(fd_info_path(fd).text, text, sizeof(text));
 
-	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", fd);
-	length = read_text(path, text, sizeof(text));
 	if (length < 0)
 		return length;
 	field = strstr(text, "mnt_id:");

@@ -21,6 +21,14 @@ struct fd_path fd_path(int fd)
 	return path;
 }
 
+struct fd_path fd_info_path(int fd)
+{
+	struct fd_path path;
+
+	snprintf(path.text, sizeof(path.text), "/proc/self/fdinfo/%d", fd);
+	return path;
+}
+
 int fd_reopen(int fd, int flags)
 {
 	int opened = (int)TEMP_FAILURE_RETRY(open(fd_path(fd).text, flags | O_CLOEXEC));

@@ -21,10 +21,11 @@ enum storage_kind {
 enum storage_kind storage_kind_of(int fd);
 
 struct fd_path {
-	char text[sizeof("/proc/self/fd/-2147483648")];
+	char text[sizeof("/proc/self/fdinfo/-2147483648")];
 };
 
 struct fd_path fd_path(int fd);
+struct fd_path fd_info_path(int fd);
 /* Opens the same file anew, close-on-exec. Returns the descriptor or -errno. */
 int fd_reopen(int fd, int flags);
 /* An empty memfd, close-on-exec, that is none of the standard descriptors. Or -errno. */

@@ -110,13 +110,12 @@ int lending_socket_open(const struct gdsfs_socket *named, pid_t process, uid_t u
 /* A message without bytes can hold descriptors too, so only /proc tells. */
 int lending_socket_seal(int socket)
 {
-	char path[48], text[256];
-	int result;
+	char text[256];
 
-	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", socket);
-	result = shutdown(socket, SHUT_RD) < 0 ? -ENOTSOCK : read_text(path, text, sizeof(text));
-	if (result < 0)
-		return result == -ENOTSOCK ? result : -EAGAIN;
+	if (shutdown(socket, SHUT_RD) < 0)
+		return -ENOTSOCK;
+	if (read_text(fd_info_path(socket).text, text, sizeof(text)) < 0)
+		return -EAGAIN;
 	return strstr(text, "\nscm_fds: 0\n") ? 0 : -ENOTSOCK;
 }
 

@@ -72,12 +72,10 @@ static int open_for_locks(struct mount *mount, const struct open_file *file)
 /* Takes again, on `to`, the read locks that /proc lists for `from`. */
 static int copy_read_locks(int from, int to)
 {
-	char path[sizeof("/proc/self/fdinfo/-2147483648")], line[256];
+	char line[256];
 	int error = 0;
-	FILE *info;
+	FILE *info = fopen(fd_info_path(from).text, "re");
 
-	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", from);
-	info = fopen(path, "re");
 	if (!info)
 		return -errno;
 	/* lock:	1: OFDLCK ADVISORY  READ -1 fe:00:131 0 EOF */
@@ -370,15 +368,14 @@ void tree_flock(fuse_req_t request, const struct fuse_file_info *info, int opera
 /* Asks /proc whether the descriptor holds a lock on just this range. */
 static bool holds_lock(int fd, const struct flock *lock)
 {
-	char path[sizeof("/proc/self/fdinfo/-2147483648")], range[64], text[4096];
+	char range[64], text[4096];
 	long long start = lock->l_start;
 
-	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", fd);
 	if (lock->l_len)
 		snprintf(range, sizeof(range), " %lld %lld\n", start, start + lock->l_len - 1);
 	else
 		snprintf(range, sizeof(range), " %lld EOF\n", start);
-	return read_text(path, text, sizeof(text)) > 0 && strstr(text, range);
+	return read_text(fd_info_path(fd).text, text, sizeof(text)) > 0 && strstr(text, range);
 }
 
 void tree_getlk(fuse_req_t request, const struct fuse_file_info *info, const struct flock *lock)
