@@ -100,6 +100,14 @@ static struct span span_written(uint64_t start, ssize_t result)
 	return (struct span){start, start + (result > 0 ? (uint64_t)result : 0)};
 }
 
+/* Takes the count or -errno of a write to the span. Returns 0 if it was written whole. */
+static int shortfall(struct span span, ssize_t result)
+{
+	if (result < 0)
+		return (int)result;
+	return (uint64_t)result < span.end - span.start ? -ENOSPC : 0;
+}
+
 static int begin_writing(const struct writing *writing, struct change *change)
 {
 	return change_begin(change, writing->mount, writing->file->inode->node, CHANGE_WRITE,
@@ -128,9 +136,7 @@ static ssize_t append_part(const struct writing *writing)
 	    (int64_t)span.start == backing_size(file->inode))
 		result = write_as_opener(writing, span);
 	file->append_end = span.end;
-	file->append_error = result < 0					? (int)result
-			     : (uint64_t)result < span.end - span.start ? -ENOSPC
-									: 0;
+	file->append_error = shortfall(span, result);
 	return result;
 }
 
@@ -189,9 +195,7 @@ static ssize_t write_back(const struct writing *writing)
 		cache_note_write_back(change.inode, rest.end);
 	rest.end = min_u64(rest.end, (uint64_t)result);
 	while (result >= 0 && !span_is_empty(part = change_next_stores(&change, rest))) {
-		result = write_as_opener(writing, part);
-		if (result >= 0 && (uint64_t)result < part.end - part.start)
-			result = -ENOSPC;
+		result = shortfall(part, write_as_opener(writing, part));
 		rest.start = part.end;
 	}
 	change_end(&change);
@@ -215,7 +219,7 @@ static void reply_appended(fuse_req_t request, const struct writing *writing, ss
 {
 	struct open_inode *inode = writing->file->inode;
 
-	if (result != (ssize_t)(writing->span.end - writing->span.start)) {
+	if (shortfall(writing->span, result)) {
 		if (result != -EOPNOTSUPP)
 			size_floor_lower(writing->mount, inode->node, 0);
 		reply_written(request, result);
